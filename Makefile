@@ -5,13 +5,14 @@ PROFILE ?=
 NOTEBOOKS ?=
 PARAMS ?=
 ARGS ?=
+BUDGET ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 RUN_OPTIONS = $(NOTEBOOKS) --device $(DEVICE) $(if $(PROFILE),--profile $(PROFILE)) \
 	$(foreach parameter,$(PARAMS),-p '$(subst ','"'"',$(parameter))') $(ARGS)
 
-.PHONY: help figures measure lab report publish trajectories peers install test test-browser sanitize lint clean
+.PHONY: help figures measure check-device lab report publish trajectories peers install test test-browser sanitize lint clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -20,9 +21,12 @@ help: ## List these targets
 figures: $(INSTALLED) ## Run the stale notebooks; then open build/html/index.html
 	@$(BIN)/returnscan figures $(RUN_OPTIONS)
 
-measure: $(INSTALLED) ## Record this device's timings in data/timings (CORES=1, ISA=avx2, GRID_ONLY=1)
-	@$(BIN)/returnscan measure $(RUN_OPTIONS) \
+measure: $(INSTALLED) ## Record this device's timings in data/timings (BUDGET=600, CORES=1, ISA=avx2, GRID_ONLY=1)
+	@$(BIN)/returnscan measure $(RUN_OPTIONS) $(if $(BUDGET),--budget $(BUDGET)) \
 		$(if $(CORES),--cores $(CORES)) $(if $(ISA),--isa $(ISA)) $(if $(GRID_ONLY),--grid-only)
+
+check-device: ## Build, test and time on DEVICE with the active Python and no network, within BUDGET=540 seconds
+	@bash benchmarks/check-device.sh '$(PYTHON)' $(DEVICE) $(or $(BUDGET),540) $(RUN_OPTIONS)
 
 lab: $(INSTALLED) ## Open the notebooks in JupyterLab
 	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/jupyter lab $(ARGS)
@@ -35,7 +39,7 @@ publish: figures ## Refresh the executed notebooks and the figures under docs/
 	@$(BIN)/returnscan publish $(NOTEBOOKS)
 
 trajectories: $(INSTALLED) ## Record the Gymnasium episodes in data/trajectories again
-	$(BIN)/python -m returnscan.workbook.record $(ARGS)
+	$(BIN)/returnscan record $(ARGS)
 
 peers: $(INSTALLED) ## Install the peer libraries (several GB) and test against them
 	$(BIN)/python -m pip install --constraint requirements.txt $$($(BIN)/python -c \
@@ -65,7 +69,7 @@ clean: ## Delete build/, with this machine's quick timings
 .venv/.requirements: requirements.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("returnscan needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt
 	@touch $@
 
 $(INSTALLED): .venv/.requirements pyproject.toml $(shell find lib/native)

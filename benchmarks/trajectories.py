@@ -2,19 +2,19 @@
 
     python benchmarks/trajectories.py [--rows 1000000 10000000] [--shuffled]
 
-Each contender runs in a process of its own, so that its peak memory is its own. Times are the median of
-`--repeats` calls after a first one, which is shown too since it includes compilation.
+The workbook's harness checks and times the two, and stores the samples in build/timings. Reading, the first
+call and peak memory are measured in a new process for each, so that they are its own.
 """
 
 import argparse
 import multiprocessing
 import resource
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 
 GAMMA, LAM = 0.99, 0.95
+LOOP = "group-by and loop"
 NEW = ["return_to_go", "advantage", "lambda_return"]
 
 
@@ -61,40 +62,33 @@ def group_by_loop(frame: pd.DataFrame, shuffled: bool) -> pd.DataFrame:
     return frame.assign(return_to_go=returns, advantage=advantages, lambda_return=advantages + values)
 
 
-def timed(call: Callable[[], pd.DataFrame], repeats: int) -> list[float]:
-    seconds = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+def way(name: str, shuffled: bool) -> tuple[Callable[..., pd.DataFrame], Callable[..., pd.DataFrame]]:
+    """How one contender reads and computes. The loop's process never imports JAX."""
+    if name == LOOP:
+        return pd.read_parquet, partial(group_by_loop, shuffled=shuffled)
+    from returnscan.trajectories import add_returns, read
+
+    return read, partial(add_returns, gamma=GAMMA, lam=LAM, method="native")
 
 
-def measure(contender: str, path: Path, shuffled: bool, repeats: int) -> tuple[dict[str, Any], np.ndarray]:
-    if contender == "returnscan":
-        from returnscan.trajectories import add_returns, read
-
-        def compute() -> pd.DataFrame:
-            return add_returns(frame, gamma=GAMMA, lam=LAM, method="native")
-    else:
-        read = pd.read_parquet
-
-        def compute() -> pd.DataFrame:
-            return group_by_loop(frame, shuffled)
-
-    start = time.perf_counter()
+def single_use(name: str, path: Path, shuffled: bool) -> dict[str, float]:
+    """What one read and one call cost a new process."""
+    read, compute = way(name, shuffled)
+    began = time.perf_counter()
     frame = read(path)
-    reading = time.perf_counter() - start
-    first, *later = timed(compute, repeats)
-    sample = compute().iloc[::97][NEW].to_numpy()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    row = {
-        "read s": reading,
-        "first call s": first,
-        "call s": statistics.median(later),
-        "peak MB": peak / 1e6,
+    has_read = time.perf_counter()
+    compute(frame)
+    return {
+        "read s": has_read - began,
+        "cold call s": time.perf_counter() - has_read,
+        "peak MB": peak() / 1e6,
     }
-    return row, sample
+
+
+def peak() -> int:
+    if sys.platform == "linux":  # where ru_maxrss starts at the peak of the parent process
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -103,22 +97,32 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def main() -> None:
+    from returnscan import workbook as wb
+    from returnscan.workbook.curves import spread
+
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
     parser.add_argument("--shuffled", action="store_true", help="rows in random order")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5, help="the least number of samples")
     args = parser.parse_args()
-    table = []
+
+    def race(rows: int, shuffled: bool) -> wb.Race:
+        write_log(path, rows, shuffled)
+        contenders = {}
+        for name in (LOOP, "add_returns"):
+            read, compute = way(name, shuffled)
+            facts = partial(alone, single_use, name, path, shuffled)
+            contenders[name] = wb.Contender(partial(compute, read(path)), lambda frame: frame[NEW], facts)
+        return wb.Race(contenders, tolerance=1e-12)
+
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.parquet")
-        for rows in args.rows:
-            alone(write_log, path, rows, args.shuffled)
-            loop, expected = alone(measure, "loop", path, args.shuffled, args.repeats)
-            ours, result = alone(measure, "returnscan", path, args.shuffled, args.repeats)
-            np.testing.assert_allclose(result, expected, rtol=0, atol=1e-10)
-            for name, row in (("group-by and loop", loop), ("add_returns", ours)):
-                table.append({"rows": rows, "way": name, **row, "speed-up": loop["call s"] / row["call s"]})
-    print(pd.DataFrame(table).to_string(index=False, float_format="{:.3f}".format))
+        cells = [{"rows": rows, "shuffled": args.shuffled} for rows in args.rows]
+        samples = wb.benchmark("trajectories", race, cells, args.repeats).groupby(["rows", "method"])
+    table = samples[["read s", "cold call s", "peak MB", "seconds"]].median()
+    table["spread"] = samples.seconds.agg(lambda seconds: "{:.3f} to {:.3f}".format(*spread(seconds)))
+    table["speed-up"] = table.seconds.rdiv(table.seconds.xs(LOOP, level="method"), level="rows")
+    print(table.to_string(float_format="{:.3f}".format))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,36 @@
-"""Runs the suite on the device named by --device; a CPU is split into 8 virtual devices."""
+"""Runs the suite on the device named by --device; a CPU is split into 8 virtual devices.
+
+A test that needs a package of requirements.txt that is not installed is skipped, naming the package.
+"""
 
 import os
+import re
+from pathlib import Path
 
 import pytest
 
-from returnscan.workbook import device
+from returnscan.workbook import contention, device, places, shell
+
+REQUIRED = set(re.findall(r"(?m)^[\w-]+", (Path(__file__).parents[1] / "requirements.txt").read_text()))
+
+
+def skip_if_absent(report, path, error):
+    found = re.search(r"ModuleNotFoundError: No module named '(\w+)", error)
+    package = found and {"yaml": "pyyaml"}.get(found[1], found[1].lower().replace("_", "-"))
+    if report.failed and package in REQUIRED:
+        report.outcome, report.longrepr = "skipped", (str(path), 0, f"needs {package}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    return skip_if_absent(report, collector.path, str(report.longrepr))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    return skip_if_absent((yield), item.path, call.excinfo.exconly() if call.excinfo else "")
 
 
 def pytest_addoption(parser):
@@ -26,3 +52,43 @@ def pytest_runtest_setup(item):
         and not device.configuration().isa
     ):
         pytest.skip("the native kernel does not run on this device or install")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """An empty workbook as the working folder. The braces in its name are a trap for papermill."""
+    root = tmp_path / "my {work} book"
+    for folder in ("notebooks", "data/profiles/tiny", "data/timings"):
+        (root / folder).mkdir(parents=True)
+    monkeypatch.chdir(root)
+    monkeypatch.setattr(shell, "disturbed", {})
+    monkeypatch.setattr(contention, "_counters", lambda: (0, 0, 0))  # tests run side by side
+    return root
+
+
+@pytest.fixture
+def handed(home, monkeypatch):
+    """Hands this process a record, as the runner would."""
+
+    def hand(**choices):
+        record = places.current()._replace(**choices)
+        monkeypatch.setenv("RETURNSCAN_RUN", record.environment()["RETURNSCAN_RUN"])
+
+    return hand
+
+
+@pytest.fixture
+def write_notebook(home):
+    """Writes a notebook. A code cell is its source, or its source and a tag."""
+    import nbformat
+    from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+    def write(stem, parameters, *code, prose="# Title"):
+        tagged = [(parameters, "parameters"), *((cell,) if isinstance(cell, str) else cell for cell in code)]
+        cells = [new_code_cell(source, metadata={"tags": tags}) for source, *tags in tagged]
+        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        notebook = new_notebook(cells=[new_markdown_cell(prose), *cells], metadata={"kernelspec": kernel})
+        nbformat.write(notebook, home / "notebooks" / f"{stem}.ipynb")
+        return home / "notebooks" / f"{stem}.ipynb"
+
+    return write

@@ -2,19 +2,21 @@
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
 _COMMANDS = {
-    "figures": ("workbook.commands.figures", "run the notebooks; write figures and pages to build/"),
-    "init": ("workbook.commands.init", "lay out an editable copy of the notebooks and their data"),
-    "info": ("workbook.commands.info", "show versions, the device and the state of the native kernel"),
-    "measure": ("workbook.commands.measure", "record this device's timings"),
-    "publish": ("workbook.commands.publish", "copy executed notebooks and figures to docs/"),
+    "figures": ("commands.figures", "run the notebooks; write figures and pages to build/"),
+    "init": ("commands.init", "lay out an editable copy of the notebooks and their data"),
+    "info": ("commands.info", "show versions, the device and the state of the native kernel"),
+    "measure": ("commands.measure", "record this device's timings"),
+    "publish": ("commands.publish", "copy executed notebooks and figures to docs/"),
+    "record": ("commands.record", "record the Gymnasium episodes in data/trajectories again"),
     "compute": ("trajectories.command", "add returns and advantages to a trajectory file"),
-    "report": ("workbook.commands.report", "write an HTML page about a trajectory file"),
-    "rollout": ("lost_cities.command", "play games of Lost Cities and save the trajectories"),
+    "report": ("commands.report", "write an HTML page about a trajectory file"),
+    "rollout": ("lost_cities.command", "time random games of Lost Cities"),
 }
 
 
@@ -26,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"returnscan {_version()}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    # Leave as on Ctrl-C, so that kernels are stopped and half-made results removed.
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for name, (path, summary) in _COMMANDS.items():
             subparser = subparsers.add_parser(name, help=summary)
@@ -40,6 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _version() -> str:

@@ -2,12 +2,13 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(scope="session")
 def browser():
     """The Chromium named by $CHROMIUM, or the one on the PATH, or Playwright's own."""
+    from playwright.sync_api import sync_playwright
+
     names = (os.environ.get("CHROMIUM", "chromium"), "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
     with sync_playwright() as playwright:

@@ -20,7 +20,7 @@ PATIENCE = 240  # seconds
 @pytest.fixture
 def lab(tmp_path):
     """The address of the notebook in a server of its own, which works on a copy."""
-    shutil.copy(places.home() / "notebooks" / NOTEBOOK, tmp_path)
+    shutil.copy(places.shipped() / "notebooks" / NOTEBOOK, tmp_path)
     folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
     token = secrets.token_hex()
     options = [
@@ -31,7 +31,7 @@ def lab(tmp_path):
     server = subprocess.Popen(
         [sys.executable, "-m", "jupyterlab", *options],
         cwd=tmp_path,
-        env=os.environ | folders | {"JUPYTER_TOKEN": token, "RETURNSCAN_HOME": str(places.home())},
+        env=os.environ | folders | {"JUPYTER_TOKEN": token},
     )
     try:
         deadline = time.monotonic() + PATIENCE

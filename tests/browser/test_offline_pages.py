@@ -6,7 +6,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from returnscan.workbook import parameters, places
+from returnscan.runner import parameters
+from returnscan.workbook import places
 
 HTML = places.build() / "html"
 STEMS = [source.stem for source in parameters.notebooks()]

@@ -12,6 +12,7 @@ from returnscan import METHODS
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.telling
 def test_everything_at_once(name, method):
     length = 70 if method == "chunked" else 11
     check(name, problem(name, (2, length, 3), axis=-2, masked=True, per_step=True, values_alone=True), method)
@@ -86,6 +87,7 @@ def test_empty_and_single(name, shape):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("gamma", "tolerance"), [(0.99, 1e-5), (-0.99, 1e-5), (0.9999, 1e-3), (1.0, 1e-3)])
+@pytest.mark.telling
 def test_precision_on_a_long_episode(method, gamma, tolerance):
     left = np.arange(20_000, 0, -1)
     exact = 0.1 * (left if gamma == 1 else (1 - gamma**left) / (1 - gamma))

@@ -73,6 +73,7 @@ def test_a_concrete_gamma_is_checked_under_jit():
 
 
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.int8, jnp.int32, bool])
+@pytest.mark.telling
 def test_narrow_types_are_computed_in_float32(dtype):
     got = returnscan.discounted_return(jnp.ones(2000, dtype), gamma=0.999)
     assert got.dtype == jnp.float32

@@ -43,6 +43,7 @@ gradients = jax.jit(jax.grad(lambda arguments: categorical_td_loss(**arguments).
 
 
 @pytest.mark.parametrize(("shape", "size"), [((7,), 6), ((2, 3, 9), 2), ((4, 1), 33)])
+@pytest.mark.telling
 def test_projection_matches_hat_functions_and_keeps_mass_and_mean(shape, size):
     for seed in range(20):
         rng = np.random.default_rng(seed)
@@ -100,6 +101,7 @@ def test_an_infinite_atom_leaves_gradients_finite():
     assert np.isfinite(got[2]).all()
 
 
+@pytest.mark.telling
 def test_loss_matches_the_definition():
     for seed in range(10):
         x = sample(seed)

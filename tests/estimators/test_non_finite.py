@@ -30,6 +30,7 @@ def test_non_finite_exactly_where_the_definition_is(name, masked, method):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("gamma", [0.0, 0.01])
+@pytest.mark.telling
 def test_a_zero_factor_hides_nothing(method, gamma):
     rewards = np.ones(200, np.float32)
     rewards[150] = np.inf
@@ -40,6 +41,7 @@ def test_a_zero_factor_hides_nothing(method, gamma):
 @pytest.mark.parametrize(
     ("name", "method"), [*((name, "auto") for name in ESTIMATORS), *(("gae", method) for method in METHODS)]
 )
+@pytest.mark.telling
 def test_gradients_outside_a_spoilt_episode_are_untouched(name, method):
     clean = problem(name, (15,), ends=0, per_step=True)
     clean["terminated"][4] = clean["truncated"][9] = True

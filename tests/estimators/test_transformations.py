@@ -50,6 +50,7 @@ def test_gradient_of_every_float_input_against_finite_differences(name, method, 
     ("name", "extra"),
     [("gae", {}), ("vtrace", {}), ("n_step_return", {}), ("lambda_return", {"rolling": False})],
 )
+@pytest.mark.telling
 def test_first_and_second_directional_derivatives(name, extra):
     arguments = problem(name, (7, 2), masked=True, per_step=True) | extra
     inputs = {key: np.asarray(x, np.float64) for key, x in floats(arguments).items()}

@@ -7,6 +7,7 @@ import pytest
 import returnscan as rs
 from returnscan import lost_cities as lc
 from returnscan.lost_cities import command, plain
+from returnscan.workbook import timing
 
 KEY = jax.random.key(0)
 
@@ -122,17 +123,18 @@ def test_command_prints_its_lines_and_compiles_nothing_on_the_clock(monkeypatch,
         if "compile" in name:
             events.append("compile")
 
-    def clock():
+    def seconds_per_call(call, number):
         events.append("clock")
-        return events.count("clock") / 2
+        call()
+        return 0.5
 
-    monkeypatch.setattr(command, "perf_counter", clock)
+    monkeypatch.setattr(timing, "_seconds_per_call", seconds_per_call)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         assert run_command("--batch-size 4 --steps 5 --warmup-steps 2 --python-steps 10") == 0
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert "compile" in events and events[events.index("clock") :] == ["clock"] * 4
+    assert "compile" in events and set(events[events.index("clock") :]) == {"clock"}
     assert capsys.readouterr().out.split() == [
         f"backend={jax.default_backend()}",
         "batch_size=4",

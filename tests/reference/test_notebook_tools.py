@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from returnscan import Advantages
 from returnscan.workbook import checks, diagrams
 
 
@@ -23,9 +24,30 @@ def test_the_error_is_a_share_of_the_largest_wanted_value():
     assert checks.error([0.5], [0]) == 0.5
 
 
+def test_the_same_nans_and_infinities_agree():
+    assert checks.agree([np.nan, np.inf, -np.inf, 1], [np.nan, np.inf, -np.inf, 1]) == 0
+
+
+ROWS = np.ones(3)
+
+
 @pytest.mark.parametrize(
-    ("got", "want"), [([1, np.nan], [1, 2]), ([1, 2], [1, np.inf]), ([[1], [1]], [1, 1]), ([1.001], [1])]
+    ("got", "want", "cause"),
+    [
+        ([1, np.nan], [1, 2], "row 1 is nan, but should be 2$"),
+        ([1, 2], [1, np.inf], "row 1 is 2, but should be inf$"),
+        ([np.nan, 1], [np.inf, 1], "row 0 is nan, but should be inf$"),
+        ([1, -np.inf], [1, np.inf], "row 1 is -inf, but should be inf$"),
+        ([[1, 1], [1, 1.5]], [[1, 1], [1, 1]], r"row 1 \(index \[1, 1\]\) is 1.5.* 5.00e-01 of the largest"),
+        (1.001, 1, "the result is 1.001, but should be 1"),
+        ([[1], [1]], [1, 1], r"got an array of shape \(2, 1\), but wanted an array of shape \(2,\)"),
+        (Advantages(ROWS, ROWS), ROWS, r"got .*Advantages of 2 \(advantages, returns\), but wanted an array"),
+        (ROWS, (ROWS, ROWS), r"got an array of shape \(3,\), but wanted a tuple of 2"),
+        (Advantages(ROWS, [1, 1, 2]), Advantages(ROWS, ROWS), "in returns, row 2 is 2"),
+        ({"a": ROWS, "b": [1, 3, 1]}, {"a": ROWS, "b": ROWS}, "in 'b', row 1 is 3"),
+    ],
 )
-def test_a_mismatch_fails(got, want):
-    with pytest.raises(AssertionError, match="largest value"):
+def test_a_mismatch_names_its_cause_and_its_row(got, want, cause):
+    assert checks.error(got, want) > 1e-5
+    with pytest.raises(AssertionError, match=cause):
         checks.agree(got, want)

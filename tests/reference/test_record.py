@@ -1,12 +1,15 @@
 """The recorder, and the episodes that it left in data/trajectories."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from returnscan.workbook import record
+from returnscan.cli import main
+from returnscan.commands import record
 
 COMMITTED = Path(__file__).parents[2] / "data" / "trajectories"
 
@@ -34,8 +37,14 @@ def test_a_seed_decides_the_recording(tmp_path, monkeypatch):
     monkeypatch.setattr(record, "TASKS", short)
     monkeypatch.setattr(record, "CRITIC_EPISODES", 3)
     for folder, seed in ("a", "0"), ("b", "0"), ("c", "1"):
-        assert record.main(["--out", str(tmp_path / folder), "--seed", seed]) == 0
+        assert main(["record", "--out", str(tmp_path / folder), "--seed", seed]) == 0
     for name in short:
         first, again, other = ((tmp_path / folder / f"{name}.csv").read_text() for folder in "abc")
         assert first == again != other
         check_layout(pd.read_csv(tmp_path / "a" / f"{name}.csv"), 20)
+
+
+def test_the_recorder_keeps_its_other_name():
+    command = [sys.executable, "-m", "returnscan.workbook.record", "--seed", "-1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode and "--seed is -1" in done.stderr

@@ -68,6 +68,7 @@ def large_problems(shape):
 
 @runs
 @pytest.mark.parametrize("shape", [(300_001,), (100_003, 3), (9001, 40), (61, 5003)])
+@pytest.mark.telling
 def test_work_shared_among_threads(isa, shape):
     for function, arguments, want in large_problems(shape):
         got = function(**arguments, method="native")

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -6,13 +7,19 @@ import pandas as pd
 import pytest
 
 from returnscan import workbook as wb
-from returnscan.workbook import curves, store
+from returnscan.workbook import contention, curves, device, places, provenance, store, timing_file
 
 FROZEN = (Path(__file__).parent / "timings_version_1.json").read_text()
 
 
 def table(seconds):
     return lambda: pd.DataFrame({"seconds": [seconds]})
+
+
+@pytest.fixture
+def headless(home, monkeypatch):
+    """As in a notebook that a program runs, whose cells do not change."""
+    monkeypatch.setattr(provenance, "caller", lambda in_library: "the same cells")
 
 
 def never():
@@ -33,24 +40,125 @@ def test_a_version_1_file_opens(home):
     ]
 
 
-def test_a_table_is_measured_once_and_comes_back_the_same(home):
+def test_a_table_is_measured_once_and_comes_back_the_same(home, headless, capsys):
     frame = pd.DataFrame(
         {"n": [1, 2**60], "x": [0.1 + 0.2, np.nan], "name": ["é", "b"], "ok": [True, False], "y": [np.inf, 1]}
     )
     pd.testing.assert_frame_equal(wb.stored("t", lambda: frame, sizes=(1, 2), name="a"), frame)
     pd.testing.assert_frame_equal(wb.stored("t", never, name="a", sizes=np.array([1, 2])), frame)
     [path] = (home / "build/timings").iterdir()
-    assert json.loads(path.read_text())["tables"][0]["versions"]["numpy"] == np.__version__
+    [entry] = json.loads(path.read_text())["tables"]
+    assert entry["versions"]["numpy"] == np.__version__ and entry["code"]["library"] == provenance.LIBRARY
+    assert abs(pd.Timestamp(entry["measured_at"]) - pd.Timestamp.now("UTC")) < pd.Timedelta(hours=1)
+    first, second = capsys.readouterr().err.splitlines()
+    assert (
+        first.startswith("Measured") and second.startswith("Reused") and entry["measured_at"][:10] in second
+    )
 
 
-def test_settings_and_profiles_keep_tables_apart(home, monkeypatch):
+def test_a_plain_program_always_measures(home):
+    assert [wb.stored("t", table(seconds)).seconds[0] for seconds in (1.0, 2.0)] == [1.0, 2.0]
+
+
+@pytest.mark.parametrize("change", ["library", "flags", "data", "package"])
+def test_a_table_is_not_served_for_other_code(home, headless, monkeypatch, change):
+    wb.stored("t", table(1.0))
+    if change == "library":
+        monkeypatch.setattr(provenance, "LIBRARY", "edited")
+        assert wb.timings("t").device[0].endswith("(this machine, earlier code)")
+    elif change == "flags":
+        monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false")
+    elif change == "data":
+        (home / "data/episodes.csv").touch()
+    else:
+        (home / "site/mine-1.0.dist-info").mkdir(parents=True)
+        (home / "site/mine-1.0.dist-info/RECORD").write_text("mine.py,sha256=abc,3")
+        monkeypatch.syspath_prepend(home / "site")
+    assert wb.stored("t", table(2.0)).seconds[0] == 2.0
+
+
+def test_a_version_1_table_is_kept_whole_but_not_served(home, headless):
+    configuration, [old] = timing_file.read(Path(__file__).parent / "timings_version_1.json")
+    path = home / f"build/timings/{device.configuration().slug}.json"
+    timing_file.write(path, configuration, [old._replace(profile="quick"), old._replace(name="other")])
+    assert wb.stored("gae", table(7.0), **old.settings).seconds.tolist() == [7.0]
+    assert timing_file.read(path)[1][1][:7] == old._replace(name="other")[:7]
+
+
+@pytest.mark.parametrize(
+    "path", sorted((places.shipped() / "data/timings").glob("*.json")), ids=lambda p: p.stem
+)
+def test_a_committed_file_opens_whole_under_its_own_name(path):
+    configuration, tables = timing_file.read(path)
+    assert configuration.slug == path.stem
+    assert [t.frame().shape[0] for t in tables] == [
+        len(t["rows"]) for t in json.loads(path.read_text())["tables"]
+    ]
+
+
+def test_a_tables_own_columns_are_not_written_over(home):
+    wb.stored("t", lambda: pd.DataFrame({"disturbed": ["mine"]}))
+    assert wb.timings("t").disturbed.tolist() == ["mine"]
+
+
+def test_labels_tell_processors_apart():
+    labels = [device.Configuration("cpu", "AMD EPYC", model, 2, "avx2").label for model in ("f25m1", "f26m2")]
+    assert labels == [f"AMD EPYC family {n}, 2 cores, AVX2 kernel" for n in ("25 model 1", "26 model 2")]
+
+
+def test_an_unknown_name_is_pointed_out(home):
+    (home / "data/timings/old.json").write_text(FROZEN)
+    with pytest.warns(UserWarning, match="no device has a table 'gea'; there are gae"):
+        assert wb.timings("gea").empty
+
+
+@pytest.mark.parametrize(("steal", "others", "marked"), [(0, 0.2, False), (3, 0, True), (0, 3, True)])
+def test_a_disturbed_table_is_marked_wherever_it_is_drawn(home, monkeypatch, capsys, steal, others, marked):
+    import matplotlib.pyplot as plt
+
+    monkeypatch.setattr(contention, "_counters", iter([(0, 0, 0), (10, steal, others)]).__next__)
+    samples = wb.stored("t", table(1.0))
+    everywhere = wb.timings("t")
+    assert everywhere.disturbed[0] == everywhere.device[0].endswith("disturbed)") == marked
+    for drawn in (samples, everywhere, None):
+        figure = plt.figure()
+        wb.show(figure, "figure", alt="Nothing", timings=drawn)
+        words = " ".join(" ".join(text.get_text() for text in figure.texts).split())
+        assert ("DISTURBED: other work took 30%" in words) == marked
+        assert drawn is None or wb.hardware() in words
+    capsys.readouterr()
+    wb.answer("Fast.")
+    assert ("DISTURBED" in capsys.readouterr().out) == marked
+
+
+@pytest.mark.skipif(not Path("/proc/stat").exists(), reason="only Linux counts")
+def test_contention_counts_other_processes_and_the_host_but_not_this_one(monkeypatch):
+    def read(busy, steal, own, clock):
+        ticks = os.sysconf("SC_CLK_TCK")
+        cores = "".join(f"cpu{n} {busy * ticks} 0 0 5 0 0 0 {steal * ticks} 0 0\n" for n in (0, 1))
+        monkeypatch.setattr(
+            Path, "read_text", lambda _: f"cpu 1 1\n{cores}cpu2 {99 * clock} 0 0 0 0 0 0 0\nintr 1"
+        )
+        monkeypatch.setattr(os, "times", lambda: (own, 0, 0, 0, 0))
+        monkeypatch.setattr(contention.time, "monotonic", lambda: clock)
+
+    with contention.watch(real := {}):
+        pass
+    assert set(real) == {"steal", "others"}
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+    read(busy=100, steal=7, own=50, clock=1)
+    with contention.watch(shares := {}):
+        read(busy=108, steal=8, own=60, clock=11)
+    assert shares == {"steal": 0.1, "others": 0.3}
+
+
+def test_settings_and_profiles_keep_tables_apart_and_the_last_used_is_drawn(headless, handed):
     wb.stored("t", table(1.0), size=1)
     assert wb.stored("t", table(2.0), size=2).seconds[0] == 2.0
-    monkeypatch.setenv("RETURNSCAN_PROFILE", "tiny")
+    handed(profile="tiny")
     assert wb.stored("t", table(3.0), size=1).seconds[0] == 3.0
-    store._in_use.clear()
     assert wb.timings("t").seconds.tolist() == [3.0]
-    monkeypatch.setenv("RETURNSCAN_PROFILE", "quick")
+    handed(profile="quick")
     assert wb.timings("t").seconds.tolist() == [2.0]
     assert wb.stored("t", never, size=1).seconds[0] == 1.0
     assert wb.timings("t").seconds.tolist() == [1.0]
@@ -84,9 +192,11 @@ def test_devices_stand_side_by_side_under_their_own_labels(home):
         (FROZEN.replace("0,0.25,", "0,"), "row 2"),
         (FROZEN.replace("0.25", '"fast"'), "'fast' for seconds"),
         (FROZEN.replace("0.25", "-1"), "-1 for seconds"),
+        (FROZEN.replace('"commit"', '"contention": 3, "commit"'), "cannot be read"),
+        (FROZEN.replace('"commit"', '"used_at": 3, "commit"'), "text for its name and dates"),
         (FROZEN.replace('"steps"', '"size"'), "positive T, B, steps"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_damaged_file_is_named_and_the_rest_are_read(home, capsys, text, cause):
     (home / "data/timings/bad.json").write_text(text)
@@ -108,6 +218,8 @@ def test_a_damaged_store_is_not_written_over(home):
 def test_a_bad_measurement_is_refused_and_not_stored(home):
     with pytest.raises(TypeError, match="DataFrame"):
         wb.stored("t", lambda: [1.0])
+    with pytest.raises(TypeError, match="measure is a DataFrame; pass the function"):
+        wb.stored("t", table(1.0)())
     with pytest.raises(ValueError, match="rename"):
         wb.stored("t", lambda: pd.DataFrame({"device": [1]}))
     assert not (home / "build").exists()

@@ -1,95 +1,162 @@
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+"""The harness and its schedule, on a clock that only the contenders move."""
 
-import pandas as pd
+import itertools
+import json
+import types
+
+import numpy as np
 import pytest
 
-import returnscan
 from returnscan import workbook as wb
-from returnscan.workbook import curves, grid, timing
+from returnscan.workbook import provenance, schedule, timing
 
 
-def test_calls_take_turns_and_compiling_is_left_out(monkeypatch):
-    clock, order = [0.0], []
-    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+@pytest.fixture
+def clock(home, monkeypatch):
+    """`clock.costing(seconds)` is a call that takes that long: a number, or the next of an iterator."""
+    clock = types.SimpleNamespace(now=0.0, order=[])
 
-    def costing(label, seconds):
+    def costing(seconds, label=None, first=0):
         def call():
-            clock[0] += seconds if label in order else 100
-            order.append(label)
+            clock.now += first * (label not in clock.order)
+            clock.now += next(seconds) if hasattr(seconds, "__next__") else seconds
+            clock.order.append(label)
+            return 1.0
 
         return call
 
-    samples = wb.time_calls({"slow": costing("slow", 2), "fast": costing("fast", 0.001)}, repeats=2)
-    assert samples.to_numpy().tolist() == [
-        ["slow", 0, 2],
-        ["fast", 0, 0.001],
-        ["slow", 1, 2],
-        ["fast", 1, 0.001],
-    ]
-    assert order.count("fast") > 10
+    clock.costing, clock.time = costing, lambda: clock.now
+    clock.perf_counter = clock.time
+    monkeypatch.setattr(timing, "time", clock)
+    monkeypatch.setattr(schedule, "time", clock)
+    monkeypatch.setattr(provenance, "caller", lambda in_library: "the same cells")
+    return clock
 
 
-def test_a_wrong_method_is_not_timed(home, monkeypatch):
-    right = returnscan.gae
-    monkeypatch.setattr(returnscan, "gae", lambda *a, terminated, **k: right(*a, **k))
-    monkeypatch.setattr(grid.importlib.util, "find_spec", lambda name, *_: None)
-    with pytest.raises(ValueError, match="auto is wrong"):
-        grid.gae([[1000]], 1, 0)
+def test_calls_take_turns_and_compiling_is_left_out(clock):
+    calls = {"slow": clock.costing(2, "slow", first=100), "fast": clock.costing(0.001, "fast", first=100)}
+    samples = wb.time_calls(calls, repeats=2).to_numpy().tolist()
+    assert samples == [["slow", 0, 2], ["fast", 0, 0.001], ["slow", 1, 2], ["fast", 1, 0.001]]
+    assert clock.order.count("fast") > 10
 
 
-def test_return_perf_names_the_loop_and_the_tree():
-    samples = {"method": ["loop", "serial", "associative"], "seconds": [0.003, 0.002, 0.001]}
-    table = grid.return_perf(pd.DataFrame(samples).assign(episodes=50, max_length=10))
-    assert table.to_csv(index=False).split() == [
-        *("Mode,Batch", "Size,Max", "Ep.", "Length,Time", "(ms)"),
-        *("Serial,50,10,3.0", "Parallel,50,10,1.0"),
-    ]
+def test_no_contender_always_follows_the_same_one(clock):
+    wb.time_calls({name: clock.costing(1, name) for name in "abc"}, repeats=12)
+    assert set(itertools.pairwise(clock.order)) >= set(itertools.permutations("abc", 2))
 
 
-def test_crossovers_on_differing_grids():
-    flat = pd.Series(30.0, [1, 1000])
-    rising = pd.Series([2.0, 20, 200, 2e5], [2, 20, 200, 2e5])
-    assert curves.crossovers(rising, flat) == [pytest.approx((30, 30))]
-    assert curves.crossovers(rising, flat[:1]) == []  # nothing is extrapolated
-    assert curves.crossovers(pd.Series([29.0, 31, 29], [1, 10, 100]), flat) == []  # noise
+def test_sampling_goes_on_until_the_median_is_steady_or_the_time_is_spent(clock):
+    def noisy(width):
+        return clock.costing(iter(np.random.default_rng(0).uniform(0.006, 0.006 + width, 10**4)))
+
+    assert len(wb.time_calls({"steady": noisy(0)})) == 5
+    began = clock.now
+    assert len(wb.time_calls({"settles": noisy(0.001)})) > 5 and clock.now - began < 1
+    began = clock.now
+    counts = wb.time_calls({"never": noisy(0.02), "slow": clock.costing(1)}).label.value_counts()
+    assert counts["never"] > 20 and counts["slow"] == 5 and 8 < clock.now - began < 8.5
+    assert len(wb.time_calls({"never": noisy(0.02)}, repeats=3)) == 3
 
 
-def test_speedup_compares_within_a_cell():
-    samples = pd.DataFrame({"n": [1, 1, 2, 2, 3], "method": list("ababb"), "seconds": [4, 2, 3, 6, 1]})
-    assert curves.speedup(samples, "a", ["n"]).speedup.tolist() == [1, 2, 1, 0.5]
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda: wb.time_calls({"mine": np.ones(3)}), "'mine' is a ndarray, not a function"),
+        (lambda: wb.time_calls(lambda: 1), "a dict of names and functions"),
+        (lambda: wb.time_calls({}), "a dict of names and functions"),
+        (lambda: wb.time_calls({"a": int}, 2.5), "repeats is 2.5"),
+        (lambda: wb.benchmark("t", {"a": int}), "a function that gives the contenders"),
+        (lambda: wb.benchmark("t", dict, [10, 20]), "must list dicts"),
+        (lambda: wb.benchmark("t", dict, [{"shape": [1, 2]}]), "must list dicts"),
+        (lambda: wb.benchmark("t", lambda seconds: {"a": int}, [{"seconds": 1}]), "seconds"),
+        (
+            lambda: wb.benchmark("t", lambda: {"a": lambda: [1, 2], "b": lambda: [1, 3]}),
+            "b is wrong: row 1 is 3",
+        ),
+        (lambda: wb.benchmark("t", lambda n: wb.Race({"a": int}, n), [{"n": 1}]), "a is wrong at {'n': 1}"),
+    ],
+)
+def test_what_cannot_be_timed_is_named_and_not_stored(home, attempt, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        attempt()
+    assert not (home / "build").exists()
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_the_grid_is_recorded_with_only_jax_numpy_and_pandas(tmp_path):
-    absent = [
-        "IPython",
-        "matplotlib",
-        "nbformat",
-        "papermill",
-        "rlax",
-        "seaborn",
-        "tqdm",
-        "yaml",
-        "pyarrow",
-        "h5py",
-    ]
-    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({absent}))")
-    library = Path(returnscan.__file__).parents[1]
-    options = "--grid-only --profile tiny --cores 1 -p episodes=[2] -p shapes=[[3,2]]"
-    subprocess.run(
-        [sys.executable, "-m", "returnscan", "measure", *options.split()],
-        env=os.environ | {"PYTHONPATH": f"{tmp_path}{os.pathsep}{library}"},
-        cwd=tmp_path,
-        check=True,
-    )
-    [path] = (tmp_path / "build/timings").iterdir()
-    stored = json.loads(path.read_text())
-    assert stored["device"]["cores"] == 1
-    tapes, batches = (pd.DataFrame(table["rows"], columns=table["columns"]) for table in stored["tables"])
-    assert set(tapes.method) >= {"loop", "serial", "associative", "chunked"}
-    assert set(batches.method) - set(tapes.method) == {"auto"}
-    assert set(batches.steps) == {6} and set(batches.repeat) == {0, 1}
+def test_a_contender_may_put_its_answer_in_form_and_add_columns(clock):
+    contenders = {
+        "plain": lambda: np.arange(3),
+        "reversed": wb.Contender(lambda: np.arange(3)[::-1], np.flip, lambda: {"layout": "back"}),
+        "baseline": wb.Contender(lambda: "other work", None),
+    }
+    for name, one in timing.contenders(wb.Race(contenders)).items():
+        contenders[name] = one._replace(call=lambda one=one: clock.costing(1)() and one.call())
+    samples = wb.benchmark("t", lambda: contenders, repeats=1)
+    assert samples.set_index("method").layout.fillna("").to_dict() == {
+        "plain": "",
+        "reversed": "back",
+        "baseline": "",
+    }
+
+
+SIZES = [10, 20, 40, 80, 160, 320, 640]
+
+
+def growing(clock, seen):
+    def race(steps):
+        seen.append(steps)
+        return {"scan": clock.costing(0.2), "loop": clock.costing(steps / 50)}
+
+    return lambda: wb.benchmark("t", race, [{"steps": steps} for steps in SIZES], repeats=1)
+
+
+def in_file(home):
+    [path] = (home / "build/timings").iterdir()
+    return json.loads(path.read_text())["tables"]
+
+
+def test_the_outline_of_a_curve_comes_first_and_the_table_keeps_the_given_order(clock):
+    samples = growing(clock, seen := [])()
+    assert seen[:3] == [10, 80, 640] and sorted(seen) == SIZES
+    assert samples.steps.unique().tolist() == SIZES and len(samples) == 14
+
+
+def test_every_cell_is_saved_and_a_stopped_run_resumes(clock, home):
+    class Stopping(list):
+        def append(self, steps):
+            if len(self) == 3:
+                raise KeyboardInterrupt
+            super().append(steps)
+
+    with pytest.raises(KeyboardInterrupt):
+        growing(clock, Stopping())()
+    assert set(wb.timings("t").steps) == {10, 80, 640} and "Unfinished" in wb.timings("t").provenance[0]
+    samples = growing(clock, seen := [])()
+    assert sorted(seen) == [20, 40, 160, 320] and len(samples) == 14
+    assert [table["missing"] for table in in_file(home)] == [[]]
+
+
+@pytest.mark.parametrize("budget", [3, 10, 30, 60])
+def test_a_budget_is_kept_by_leaving_out_what_would_not_fit(clock, handed, home, budget):
+    handed(deadline=budget)
+    samples = growing(clock, [])()
+    assert clock.now <= budget
+    [table] = in_file(home)
+    lacking = {
+        (cell["steps"], name) for cell, names in table["missing"] for name in names or ["scan", "loop"]
+    }
+    measured = set(zip(samples.steps, samples.method, strict=True))
+    assert (640, "loop") in lacking and ((640, "scan") in measured or budget < 30)
+    assert lacking == set(itertools.product(SIZES, ["scan", "loop"])) - measured
+
+    handed(deadline=clock.now + 1000)
+    assert len(growing(clock, [])()) == 14 and in_file(home)[0]["missing"] == []
+
+
+def test_a_whole_table_is_kept_until_its_successor_is_whole(clock, handed, home):
+    growing(clock, [])()
+    handed(deadline=clock.now + 5, remeasure=["t"])
+    growing(clock, [])()
+    assert [bool(table["missing"]) for table in in_file(home)] == [False, True]
+    handed(deadline=clock.now + 1000, remeasure=[])
+    growing(clock, seen := [])()
+    assert 10 not in seen and [table["missing"] for table in in_file(home)] == [[]]

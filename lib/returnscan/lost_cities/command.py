@@ -1,11 +1,12 @@
 """Time random Lost Cities games on the default device, beside the plain Python engine."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
-from time import perf_counter
-from timeit import timeit
 
 import jax
+
+from returnscan.workbook import time_calls
 
 from . import plain
 from .random_play import MAX_TURNS, rollout
@@ -30,12 +31,13 @@ def run(args: argparse.Namespace) -> int:
             flag = "--" + name.replace("_", "-")
             raise ValueError(f"{flag} must be at least {least} and below 2**31, got {getattr(args, name)}")
     try:
-        elapsed = _time_engine(args.seed, args.batch_size, args.steps, args.warmup_steps)
+        seconds = _time_engines(args)
     except jax.errors.JaxRuntimeError as error:
         if "out of memory" not in str(error).lower():
             raise
         size = f"{args.batch_size} games of {max(args.steps, args.warmup_steps)} steps"
         raise ValueError(f"{size} do not fit in memory; lower --batch-size or the steps") from error
+    elapsed = seconds["jax"]
     rate = args.batch_size * args.steps / elapsed
     print(f"backend={jax.default_backend()}")
     print(f"batch_size={args.batch_size}")
@@ -43,21 +45,18 @@ def run(args: argparse.Namespace) -> int:
     print(f"elapsed_sec={elapsed:.6f}")
     print(f"steps_per_sec={rate:.0f}")
     if args.python_steps:
-        # timeit stops the garbage collector, which would charge the baseline for walking JAX's objects.
-        play = partial(plain.rollout, args.seed, args.python_steps, MAX_TURNS)
-        python_rate = args.python_steps / timeit(play, number=1, timer=perf_counter)
+        python_rate = args.python_steps / seconds["python"]
         print(f"python_steps_per_sec={python_rate:.0f}")
         print(f"speedup={rate / python_rate:.1f}")
     return 0
 
 
-def _time_engine(seed: int, batch_size: int, steps: int, warmup_steps: int) -> float:
-    warmup_key, key = jax.random.split(jax.random.key(seed))
-    start = jax.block_until_ready(rollout(warmup_key, batch_size, warmup_steps).state)
-    # Each length is a program of its own, so warming up does not compile the timed one.
-    play = (
-        jax.jit(lambda key, start: rollout(key, batch_size, steps, start=start)).lower(key, start).compile()
-    )
-    began = perf_counter()
-    jax.block_until_ready(play(key, start))
-    return perf_counter() - began
+def _time_engines(args: argparse.Namespace) -> dict[str, float]:
+    warmup_key, key = jax.random.split(jax.random.key(args.seed))
+    start = rollout(warmup_key, args.batch_size, args.warmup_steps).state
+    calls: dict[str, Callable[[], object]] = {
+        "jax": partial(rollout, key, args.batch_size, args.steps, start=start)
+    }
+    if args.python_steps:
+        calls["python"] = lambda: len(plain.rollout(args.seed, args.python_steps, MAX_TURNS))
+    return time_calls(calls, repeats=3).groupby("label")["seconds"].median().to_dict()

@@ -6,6 +6,7 @@ import importlib.resources
 import math
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -34,14 +35,19 @@ class Status(NamedTuple):
     isas: tuple[str, ...] = ()
 
 
+def path() -> Path:
+    """The kernel's file: the one that RETURNSCAN_KERNEL names, or else the installed one."""
+    named = os.environ.get("RETURNSCAN_KERNEL")
+    return Path(named or str(importlib.resources.files("returnscan.scan") / LIBRARY)).absolute()
+
+
 @functools.cache
 def status() -> Status:
     """Load and register the kernel, once. This starts JAX's backend, and never raises."""
-    path = importlib.resources.files("returnscan.scan") / LIBRARY
-    if not path.is_file():
+    if not path().is_file():
         return Status(False, "the kernel was not built: reinstall returnscan with GCC or Clang on the PATH")
     try:
-        return _register(ctypes.CDLL(str(path)))
+        return _register(ctypes.CDLL(str(path())))
     except Exception as error:
         return Status(False, f"the kernel could not be loaded: {error}")
 

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import pandas as pd
 
-from returnscan import METHODS
 from returnscan.scan import native
+from returnscan.workbook import device
 from returnscan.workbook.display import say
 from returnscan.workbook.places import data
 
@@ -22,31 +22,61 @@ def episodes(name: str) -> pd.DataFrame:
 
 def methods() -> tuple[str, ...]:
     """The methods that can run here. If `native` cannot, a note says why."""
-    reason = native.status().reason if jax.default_backend() == "cpu" else "it runs on a CPU only"
-    if reason:
+    if reason := native.status().reason if jax.default_backend() == "cpu" else "it runs on a CPU only":
         say(f"*The `native` method is left out: {reason}.*")
-    return tuple(method for method in METHODS if method != "native" or not reason)
+    return tuple(device.methods())
 
 
 def error(got: Any, want: Any) -> float:
-    """The largest difference as a share of the largest wanted value; of named tuples, the worst field's.
+    """The largest difference as a share of the largest wanted value; of tuples and dicts, the worst part's.
 
-    It is infinite if the shapes differ, or if the two are not finite in the same places.
+    It is infinite if the shapes differ, or unless the two have the same NaNs and infinities.
     """
-    if isinstance(want, tuple):
-        return max(error(x, y) for x, y in zip(got, want, strict=True))
-    got, want = np.asarray(got).astype(np.float64), np.asarray(want).astype(np.float64)
-    finite = np.isfinite(want)
-    if not np.array_equal(np.isfinite(got), finite):
-        return np.inf
-    return float(
-        np.abs(got[finite] - want[finite]).max(initial=0) / (np.abs(want[finite]).max(initial=0) or 1)
-    )
+    return _compare(got, want)[0]
 
 
 def agree(got: Any, want: Any, tolerance: float = 1e-5) -> float:
-    """The `error`, after asserting that it is within `tolerance`."""
-    found = error(got, want)
+    """The `error`, after asserting that it is within `tolerance`. A failure names its cause and its row."""
+    found, cause = _compare(got, want)
     if found > tolerance:
-        raise AssertionError(f"the error is {found:.2e} of the largest value, and may be {tolerance:.0e}")
+        size = f"; the error is {found:.2e} of the largest value, and may be {tolerance:.0e}"
+        raise AssertionError(cause + size * bool(np.isfinite(found)))
     return found
+
+
+def _compare(got: Any, want: Any) -> tuple[float, str]:
+    """The error, and where it comes from."""
+    if isinstance(want, dict) and isinstance(got, dict) and got.keys() == want.keys():
+        parts = {repr(name): _compare(got[name], want[name]) for name in want}
+    elif isinstance(want, tuple) and _form(got)[:1] == (len(want),):
+        names = getattr(want, "_fields", [f"part {i}" for i in range(len(want))])
+        parts = {name: _compare(x, y) for name, x, y in zip(names, got, want, strict=True)}
+    elif isinstance(got, dict) or isinstance(want, dict | tuple) or _form(got) != _form(want):
+        return np.inf, f"got {_describe(got)}, but wanted {_describe(want)}"
+    else:
+        return _compare_numbers(np.asarray(got).astype(np.float64), np.asarray(want).astype(np.float64))
+    return max(((found, f"in {name}, {cause}") for name, (found, cause) in parts.items()), default=(0.0, ""))
+
+
+def _compare_numbers(got: np.ndarray, want: np.ndarray) -> tuple[float, str]:
+    with np.errstate(invalid="ignore"):
+        gaps = np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0, np.abs(got - want))
+    if not gaps.any():
+        return 0.0, ""
+    gaps[np.isnan(gaps)] = np.inf
+    at = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+    where = "the result" if not at else f"row {at[0]}" + f" (index {list(at)})" * (len(at) > 1)
+    largest = np.abs(want[np.isfinite(want)]).max(initial=0) or 1
+    return float(gaps[at] / largest), f"{where} is {got[at]:.7g}, but should be {want[at]:.7g}"
+
+
+def _form(value: Any) -> tuple[int, ...]:
+    """An array's shape; for a tuple or a list, whose parts may differ, its length and its first part's."""
+    return (len(value), *_form(value[0])) if isinstance(value, tuple | list) and value else np.shape(value)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, tuple | dict):
+        names = getattr(value, "_fields", value if isinstance(value, dict) else ())
+        return f"a {type(value).__name__} of {len(value)}" + f" ({', '.join(map(str, names))})" * bool(names)
+    return f"an array of shape {_form(value)}"

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib import ticker
 
 from returnscan.workbook.display import COLOURS
@@ -17,6 +17,7 @@ from returnscan.workbook.store import timings
 
 CELLS = {"accumulated_return": ["episodes", "max_length", "steps"], "gae": ["T", "B", "steps"]}
 MARKERS = {"loop": "P", "serial": "o", "associative": "s", "chunked": "^", "native": "D", "rlax": "X"}
+MARKERS |= {"lax.scan": "v", "elementwise": "d"}
 
 
 def load(name: str) -> pd.DataFrame:
@@ -30,10 +31,8 @@ def load(name: str) -> pd.DataFrame:
     table[numbers] = table[numbers].apply(pd.to_numeric, errors="coerce")
     sound = (table[numbers] > 0).all(axis=1) & table["method"].map(lambda method: isinstance(method, str))
     for file in table.loc[~sound, "file"].unique():
-        print(
-            f"Left out: {file}, whose {name!r} needs a method and positive {', '.join(numbers)}",
-            file=sys.stderr,
-        )
+        needs = f"a method and positive {', '.join(numbers)}"
+        print(f"Left out: {file}, whose {name!r} needs {needs}", file=sys.stderr)
     table = table[~table["device"].isin(table.loc[~sound, "device"])]
     if table.empty:
         raise ValueError(f"no device has timings of {name}; run the notebook 04_measurement first")
@@ -41,6 +40,41 @@ def load(name: str) -> pd.DataFrame:
     order = table.assign(width=width, fewer=-table["cores"].astype(float))
     order = order.sort_values(["source", "platform", "hardware", "fewer", "width"], kind="stable")
     return table.loc[order.index].astype(dict.fromkeys(CELLS[name], int)).reset_index(drop=True)
+
+
+def describe(samples: pd.DataFrame, wanted: str = "") -> str:
+    """The device of a loaded grid whose label or file name has all the words of `wanted`.
+
+    By default it is the one on which this machine last ran the grid, or else the one with the largest grid.
+    """
+    devices = samples.drop_duplicates("device").set_index("device")
+    if not wanted:
+        fresh = devices[devices["source"] == "fresh"].sort_values("used_at")
+        cells = samples.drop_duplicates(["device", "steps"]).groupby("device", sort=False).size()
+        return fresh.index[-1] if len(fresh) else cells.idxmax()
+    found = [label for label, file in devices["file"].items() if _words(wanted) <= _words(f"{label} {file}")]
+    if wanted in devices.index:
+        return wanted
+    if len(found) != 1:
+        choices = "; ".join(found or devices.index)
+        raise ValueError(f"{wanted!r} fits {len(found)} devices; choose among: {choices}")
+    return found[0]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall("[a-z0-9]+", text.lower()))
+
+
+def spread(samples: Any) -> tuple[float, float]:
+    """The range of the middle 80% of the samples; up to ten samples, their whole range."""
+    return np.quantile(samples, 0.1, method="lower"), np.quantile(samples, 0.9, method="higher")
+
+
+def leader(samples: pd.DataFrame, by: str = "method") -> Any:
+    """The contender whose spread of `seconds` lies wholly below every other's, or None if there is none."""
+    groups = samples.groupby(by, observed=True)["seconds"]
+    (_, slowest, name), *others = sorted((*spread(seconds), name) for name, seconds in groups)
+    return name if groups.size().min() > 1 and all(slowest < low for low, _, _ in others) else None
 
 
 def speedup(samples: pd.DataFrame, over: str, cell: list[str]) -> pd.DataFrame:
@@ -53,22 +87,25 @@ def speedup(samples: pd.DataFrame, over: str, cell: list[str]) -> pd.DataFrame:
 def crossovers(first: pd.Series, second: pd.Series, margin: float = 1.1) -> list[tuple[float, float]]:
     """The points (x, y) at which two positive curves, indexed by x, change places on log-log axes.
 
-    They are compared where both were measured, interpolating if their grids differ. A lead by less than
-    the factor `margin` is taken for noise.
+    They are compared where both were measured, interpolating if their grids differ. A curve may hold many
+    samples at one x. A lead counts only where their spreads separate, and the medians differ by `margin`.
     """
-    curves = [curve.dropna().sort_index() for curve in (first, second)]
-    if any(curve.empty for curve in curves):
+    curves = [np.log(curve.dropna()).groupby(math.log) for curve in (first, second)]
+    if not all(map(len, curves)):
         return []
-    logs = [(np.log(curve.index.to_numpy(float)), np.log(curve.to_numpy(float))) for curve in curves]
-    x = np.union1d(logs[0][0], logs[1][0])
-    gap = np.subtract(*(np.interp(x, *log, left=np.nan, right=np.nan) for log in logs))
-    clear = np.flatnonzero(np.abs(gap) > np.log(margin))
+    x = np.union1d(*(list(curve.groups) for curve in curves))
+    summaries = [np.array([(at, own.median(), *spread(own)) for at, own in curve]).T for curve in curves]
+    (median, low, high), (other, other_low, other_high) = (
+        [np.interp(x, at, line, left=np.nan, right=np.nan) for line in lines] for at, *lines in summaries
+    )
+    gap = median - other
+    clear = np.flatnonzero((np.abs(gap) > np.log(margin)) & ((high < other_low) | (other_high < low)))
     points = []
     for before, after in itertools.pairwise(clear):
         if gap[before] * gap[after] < 0:
             i = next(i for i in range(before, after) if gap[i] * gap[i + 1] <= 0)
             at = x[i] + (x[i + 1] - x[i]) * gap[i] / (gap[i] - gap[i + 1])
-            points.append((float(np.exp(at)), float(np.exp(np.interp(at, *logs[0])))))
+            points.append((float(np.exp(at)), float(np.exp(np.interp(at, x[i : i + 2], median[i : i + 2])))))
     return points
 
 
@@ -81,7 +118,7 @@ def mark(axis: Any, points: Iterable[tuple[float, float]]) -> None:
 def panels(
     samples: pd.DataFrame, *, x: str, y: str, by: str, xlabel: str, ylabel: str, versus: str | None = None
 ) -> Any:
-    """A log-log panel for each value of `by`: each method's median, in a band from its least to its most.
+    """A log-log panel for each value of `by`: each method's median, in a band that is its `spread`.
 
     Rings mark where a method changes places with the method `versus`.
     """
@@ -91,23 +128,16 @@ def panels(
     size = (max(2.9 * columns, 6), 2.6 * rows + 0.8)
     figure, grid = plt.subplots(rows, columns, figsize=size, sharex=True, sharey=True, squeeze=False)
     for axis, (title, group) in zip(grid.flat, groups, strict=False):
-        for method, own in group.groupby("method", sort=False):
-            sns.lineplot(
-                own,
-                x=x,
-                y=y,
-                estimator="median",
-                errorbar=("pi", 100),
-                legend=False,
-                ax=axis,
-                **style(method),
-            )
-        medians = group.pivot_table(index=x, columns="method", values=y, aggfunc="median")
-        for method in medians.columns.drop(versus) if versus in medians else []:
-            mark(axis, crossovers(medians[method], medians[versus]))
-        axis.set(
-            xscale="log", yscale="log", xlabel="", ylabel="", title=",\n".join(str(title).rsplit(", ", 1))
-        )
+        lines = {method: own.set_index(x)[y] for method, own in group.groupby("method", sort=False)}
+        for method, line in lines.items():
+            look, median = style(method), line.groupby(level=0).median()
+            low, high = np.transpose([*line.groupby(level=0).agg(spread)])
+            axis.plot(median, markeredgecolor="white", markeredgewidth=0.75, **look)
+            axis.fill_between(median.index, low, high, color=look["color"], alpha=0.2, lw=0)
+            if versus in lines and method != versus:
+                mark(axis, crossovers(line, lines[versus]))
+        axis.set(xscale="log", yscale="log", xlabel="", ylabel="")
+        axis.set_title(str(title).replace(", ", ",\n", 1).replace(" (", "\n("))
         axis.xaxis.set_tick_params(labelbottom=True)
         plain_ticks(axis.xaxis, axis.yaxis)
     for axis in grid.flat[len(groups) :]:

@@ -1,19 +1,17 @@
-"""Choosing the device, and describing it and the software that runs on it."""
+"""Choosing the device, and describing it."""
 
 import contextlib
-import json
 import os
 import platform
 import re
-import subprocess
-from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 
-import returnscan
+from returnscan import METHODS
 from returnscan.scan import native
+from returnscan.workbook import process
 
 DEVICES = ("cpu", "gpu", "tpu")
 _ISA_NAMES = {"avx512": "AVX-512", "avx2": "AVX2", None: "no"}
@@ -30,15 +28,17 @@ class Configuration(NamedTuple):
 
     @property
     def label(self) -> str:
-        if self.cores is None:
-            return self.hardware
-        cores = f"{self.cores} core{'s' * (self.cores != 1)}"
-        return f"{self.hardware}, {cores}, {_ISA_NAMES.get(self.isa, self.isa)} kernel"
+        model = re.sub(r"^f(\w+)m(\w+)$", r"family \1 model \2", self.model or "")
+        return self._with_cores(f"{self.hardware} {model}".strip())
 
     @property
     def slug(self) -> str:
-        label = self._replace(hardware=f"{self.hardware} {self.model or ''}").label
-        return "-".join(re.findall("[a-z0-9]+", label.lower()))
+        name = self._with_cores(f"{self.hardware} {self.model or ''}")
+        return "-".join(re.findall("[a-z0-9]+", name.lower()))
+
+    def _with_cores(self, name: str) -> str:
+        kernel = _ISA_NAMES.get(self.isa, self.isa)
+        return f"{name}, {self.cores} core{'s' * (self.cores != 1)}, {kernel} kernel" if self.cores else name
 
 
 def choose(device: str, virtual_devices: int | None = None) -> None:
@@ -66,12 +66,14 @@ def choose(device: str, virtual_devices: int | None = None) -> None:
 def _processor() -> tuple[str, str | None]:
     """The CPU's name, and its family and model numbers if the name has none."""
     if platform.system() == "Darwin":
-        return _ask("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine(), None
+        return process.ask("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine(), None
     facts = {}
     with contextlib.suppress(OSError):
         facts = dict(re.findall(r"^(.+?)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
     name = facts.get("model name") or platform.processor() or platform.machine()
     name = " ".join(re.sub(r"\((R|TM)\)|\bCPU\b|@.*|\d+-Core|Processor", " ", name).split())
+    if "CPU part" in facts:  # Arm gives these numbers in place of a name
+        return name, f"maker {facts.get('CPU implementer')} part {facts['CPU part']}"
     unnumbered = not re.search(r"\d", name) and "cpu family" in facts
     return name, f"f{facts['cpu family']}m{facts.get('model')}" if unnumbered else None
 
@@ -83,6 +85,11 @@ def configuration() -> Configuration:
     return host()._replace(isa=native.status().isa)
 
 
+def methods() -> list[str]:
+    """The methods that run on this device."""
+    return [method for method in METHODS if method != "native" or configuration().isa]
+
+
 def host() -> Configuration:
     """This machine's CPU and the cores that the process may use. Starts no JAX backend."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -90,33 +97,5 @@ def host() -> Configuration:
 
 
 def hardware() -> str:
-    """This device in words, for a caption: "AMD EPYC, 2 cores, AVX-512 kernel"."""
+    """This device in words: "AMD EPYC family 26 model 2, 2 cores, AVX-512 kernel"."""
     return configuration().label
-
-
-def versions() -> dict[str, str]:
-    """The versions of Python and of the installed libraries that results depend on."""
-    found = {"python": platform.python_version()}
-    for name in ("returnscan", "jax", "jaxlib", "numpy", "pandas", "rlax", "torch", "torchrl", "numba"):
-        with contextlib.suppress(metadata.PackageNotFoundError):
-            found[name] = metadata.version(name)
-    return found
-
-
-def commit() -> str | None:
-    """The library's commit, ending in "+" if lib/ has changed since; None if the install does not say."""
-    root = Path(returnscan.__file__).resolve().parents[2]
-    if (root / ".git").exists() and (root / "lib" / "returnscan").is_dir():
-        head = _ask("git", "-C", str(root), "rev-parse", "--short=10", "HEAD")
-        return head and head + "+" * bool(_ask("git", "-C", str(root), "status", "--porcelain", "lib"))
-    with contextlib.suppress(metadata.PackageNotFoundError, KeyError):
-        origin = json.loads(metadata.distribution("returnscan").read_text("direct_url.json") or "{}")
-        return origin["vcs_info"]["commit_id"][:10]
-    return None
-
-
-def _ask(*command: str) -> str | None:
-    try:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-    except (OSError, subprocess.CalledProcessError):
-        return None

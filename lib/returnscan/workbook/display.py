@@ -1,41 +1,21 @@
 """Figures and computed prose, in one style."""
 
 import base64
-import inspect
+import importlib
 import io
 import re
+import textwrap
 from typing import Any
 
-from returnscan.workbook import places
+from returnscan.workbook import places, shell
 from returnscan.workbook.device import choose, hardware
 
-# Okabe and Ito's colours first, then Paul Tol's "muted" ones.
-PALETTE = [
-    "#0072B2",  # blue
-    "#E69F00",  # orange
-    "#009E73",  # green
-    "#D55E00",  # vermilion
-    "#CC79A7",  # pink
-    "#56B4E9",  # sky blue
-    "#882255",  # wine
-    "#999933",  # olive
-    "#332288",  # indigo
-    "#44AA99",  # teal
-]
-COLOURS = {
-    "serial": PALETTE[0],
-    "associative": PALETTE[1],
-    "chunked": PALETTE[2],
-    "native": PALETTE[3],
-    "auto": "#000000",
-    "rlax": PALETTE[4],
-    "torchrl": PALETTE[6],
-    "numba": PALETTE[7],
-    "numpy": PALETTE[5],
-    "torch": PALETTE[8],
-    "loop": "#888888",
-    "reference": "#888888",
-}
+# Okabe and Ito's blue, orange, green, vermilion, pink and sky blue; Paul Tol's wine, olive, indigo and teal.
+PALETTE = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"]
+PALETTE += ["#882255", "#999933", "#332288", "#44AA99"]
+COLOURS = dict(zip(("serial", "associative", "chunked", "native", "rlax"), PALETTE[:5], strict=True))
+COLOURS |= dict(zip(("numpy", "torchrl", "numba", "torch", "lax.scan"), PALETTE[5:], strict=True))
+COLOURS |= {"auto": "#000000", "loop": "#888888", "reference": "#888888", "elementwise": "#aaaaaa"}
 
 _STYLE: dict[Any, Any] = {
     "axes.grid": True,
@@ -69,17 +49,32 @@ def start(device: str, virtual_devices: int | None = None) -> None:
     import matplotlib.pyplot as plt
 
     choose(device, virtual_devices)
-    places.note("hardware", hardware())
+    shell.report(hardware=[hardware()])
     plt.switch_backend(plt.get_backend())  # the inline backend sets a style of its own when it loads
     plt.rcParams.update(_STYLE)
     plt.rc("axes", prop_cycle=plt.cycler(color=PALETTE))
 
 
-def show(figure: Any, name: str, *, alt: str, caption: str = "") -> None:
+class NotebookSkipped(ModuleNotFoundError):
+    """A notebook cannot run here. The runner shows it as skipped."""
+
+
+def require(*packages: str) -> None:
+    """Stop the notebook as skipped unless these optional packages can be imported."""
+    try:
+        for package in packages:
+            importlib.import_module(package)
+    except ModuleNotFoundError as error:
+        remedy = f"pip install {' '.join(packages)}"
+        raise NotebookSkipped(f"it needs `{error.name}`, which is missing; `{remedy}` adds it") from None
+
+
+def show(figure: Any, name: str, *, alt: str, caption: str = "", timings: Any = None) -> None:
     """Display and close a matplotlib figure or seaborn grid, with alt text and a Markdown caption.
 
-    Under the runner it is also written to build/figures/`name`.png, .svg and .pdf, so `name` must be
-    unique in the workbook. A notebook's first figure is its thumbnail.
+    Except in a live kernel it is also written to build/figures/`name`.png, .svg and .pdf, so `name` must be
+    unique in the workbook. `timings` is the table that it draws, whose runs are then named in the picture.
+    Without it, the picture names any disturbed table that the notebook holds.
     """
     import matplotlib.pyplot as plt
     from IPython.display import display
@@ -89,13 +84,17 @@ def show(figure: Any, name: str, *, alt: str, caption: str = "") -> None:
     if not alt.strip():
         raise ValueError("alt is empty; say what the figure shows")
     figure = figure.figure
+    if runs := list(shell.disturbed.values()) if timings is None else _runs(timings):
+        note = "\n".join(textwrap.fill(run, max(int(18 * figure.get_figwidth()), 125)) for run in runs)
+        colour = PALETTE[3] if "DISTURBED" in note else "#555555"
+        figure.text(0.01, -0.01, note, va="top", fontsize=7, color=colour, parse_math=False)
     files = {}
-    for kind in _METADATA if places.staging() else ["png"]:
+    for kind in ["png"] if shell.is_live() else _METADATA:
         buffer = io.BytesIO()
         figure.savefig(buffer, format=kind, dpi=_DPI, bbox_inches="tight", metadata=_METADATA[kind])
         figure.set_layout_engine("none")  # the other formats keep the layout of the first
         files[kind] = buffer.getvalue()
-        if places.staging():
+        if not shell.is_live():
             places.output(f"figures/{name}.{kind}").write_bytes(files[kind])
     plt.close(figure)
     pixels = int.from_bytes(files["png"][16:20], "big")
@@ -105,21 +104,23 @@ def show(figure: Any, name: str, *, alt: str, caption: str = "") -> None:
         raw=True,
     )
     if caption:
-        _markdown(caption, "caption")
+        shell.markdown(caption, "caption")
+
+
+def _runs(table: Any) -> list[str]:
+    try:
+        return [run] if (run := table.attrs.get("provenance")) else list(table["provenance"].unique())
+    except (AttributeError, KeyError):
+        raise ValueError("timings must be a table as `benchmark`, `stored` or `timings` gave it") from None
 
 
 def say(markdown: str) -> None:
     """Display prose that holds computed numbers."""
-    _markdown(markdown, "prose")
+    shell.markdown(markdown, "prose")
 
 
 def answer(markdown: str) -> None:
     """Display the closing answer. Its first sentence is the notebook's finding on the index page."""
-    _markdown(markdown, "answer")
-
-
-def _markdown(text: str, role: str) -> None:
-    from IPython.display import display
-
-    text = inspect.cleandoc(text)
-    display({"text/markdown": text, "text/plain": text}, metadata={"returnscan": {"role": role}}, raw=True)
+    shell.markdown(markdown, "answer")
+    for warning in shell.disturbed.values():
+        shell.markdown(warning, "warning")

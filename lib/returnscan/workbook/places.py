@@ -1,11 +1,44 @@
-"""Where the workbook's files are. The runner passes its choices to a notebook in the environment."""
+"""Where the workbook's files are, and the one record that the runner hands to a notebook."""
 
+import json
+import math
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 PROFILES = ("tiny", "quick", "full")
 
+_VARIABLE = "RETURNSCAN_RUN"
 _HERE = Path(__file__).resolve().parent
+
+
+class Run(NamedTuple):
+    """What the runner decides for a notebook."""
+
+    home: Path  # holds notebooks/ and data/
+    output: Path  # takes figures and other files
+    timings: Path  # takes measurements
+    profile: str = "quick"
+    remeasure: tuple[str, ...] = ()  # tables that are not to be reused, or "all"
+    deadline: float = math.inf  # as `time.time()` counts
+    timeout: float = math.inf  # seconds for one cell
+
+    def environment(self) -> dict[str, str]:
+        """The environment of a process in which `current()` gives this record."""
+        return os.environ | {_VARIABLE: json.dumps(self, default=str)}
+
+
+def under_runner() -> bool:
+    """Whether this process was handed a record."""
+    return _VARIABLE in os.environ
+
+
+def current() -> Run:
+    """The record that this process was handed, or else the one that suits its working folder."""
+    if not under_runner():
+        return Run(enclosing() or shipped(), build(), build() / "timings")
+    home, output, timings, *choices = json.loads(os.environ[_VARIABLE])
+    return Run(Path(home), Path(output), Path(timings), *choices)
 
 
 def _is_workbook(folder: Path) -> bool:
@@ -14,64 +47,30 @@ def _is_workbook(folder: Path) -> bool:
 
 def enclosing() -> Path | None:
     """The checkout or `returnscan init` copy that the working folder lies in, if any."""
-    return next((f for f in (Path.cwd(), *Path.cwd().parents) if _is_workbook(f)), None)
+    return next(filter(_is_workbook, (Path.cwd(), *Path.cwd().parents)), None)
 
 
 def shipped() -> Path:
     """The notebooks and data that came with the package: inside a wheel, or beside lib/ in a checkout."""
-    checkout = _HERE.parents[2]
-    return checkout if _is_workbook(checkout) else _HERE / "bundle"
-
-
-def home() -> Path:
-    """The folder whose notebooks/ and data/ are in use."""
-    return Path(os.environ.get("RETURNSCAN_HOME") or enclosing() or shipped())
+    return _HERE.parents[2] if _is_workbook(_HERE.parents[2]) else _HERE / "bundle"
 
 
 def build() -> Path:
     """The folder for everything generated."""
-    return Path(os.environ.get("RETURNSCAN_BUILD") or (enclosing() or Path.cwd()) / "build")
-
-
-def fresh_timings() -> Path:
-    """The folder that this machine's measurements go to."""
-    return Path(os.environ.get("RETURNSCAN_TIMINGS") or build() / "timings")
-
-
-def staging() -> Path | None:
-    """Under the runner, the folder that is merged into build/ once the notebook has succeeded."""
-    return Path(folder) if (folder := os.environ.get("RETURNSCAN_STAGING")) else None
-
-
-def note(kind: str, value: str) -> None:
-    """Tell the runner a fact about the running notebook."""
-    if folder := staging():
-        with (folder / f".{kind}").open("a", encoding="utf-8") as file:
-            print(value, file=file)
-
-
-def noted(folder: Path, kind: str) -> list[str]:
-    """What a notebook passed to `note`, without repeats."""
-    path = folder / f".{kind}"
-    return list(dict.fromkeys(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
-
-
-def profile() -> str:
-    """The profile that is running."""
-    return os.environ.get("RETURNSCAN_PROFILE", "quick")
+    return (enclosing() or Path.cwd()) / "build"
 
 
 def data(name: str) -> Path:
     """A file or folder under the workbook's data/, from any working folder or install."""
-    path = home() / "data" / name
+    path = current().home / "data" / name
     if not path.exists():
-        raise FileNotFoundError(f"the workbook has no data/{name} (looked in {home()})")
+        raise FileNotFoundError(f"the workbook has no data/{name} (looked in {current().home})")
     return path
 
 
 def output(name: str) -> Path:
     """The path to write so that a file appears as build/`name`. Its folder exists."""
-    path = (staging() or build()) / name
+    path = current().output / name
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 

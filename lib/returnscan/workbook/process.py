@@ -1,35 +1,42 @@
-"""Calling a function in a new process.
+"""Other processes.
 
 A process fixes its threads and instruction set when it starts JAX, and keeps an accelerator's memory until
 it exits. So a command that starts notebooks leaves its own use of the device to another process.
 """
 
-import importlib
-import json
+import pickle
 import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
 
+_SERVE = """
+import os, pickle, sys
+reply = os.fdopen(os.dup(1), "wb")
+os.dup2(2, 1)
+try:
+    function, arguments = pickle.load(sys.stdin.buffer)
+    reply.write(pickle.dumps(function(*arguments)))
+except (ValueError, OSError) as error:
+    reply.write(pickle.dumps(ValueError(str(error))))
+reply.close()
+"""
 
-def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """`function(*arguments)`, for values that JSON can hold. Its ValueError or OSError is raised here."""
-    request = json.dumps([function.__module__, function.__name__, arguments])
-    done = subprocess.run([sys.executable, "-P", "-m", __name__, request], stdout=subprocess.PIPE, text=True)
+
+def call(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """`function(*arguments)` in a new process, with the `options` of `subprocess.run`."""
+    command, request = [sys.executable, "-P", "-c", _SERVE], pickle.dumps((function, arguments))
+    done = subprocess.run(command, input=request, stdout=subprocess.PIPE, **options)
     if done.returncode:
         raise ChildProcessError(f"the process that runs JAX ended with status {done.returncode}")
-    result, error = json.loads(done.stdout.splitlines()[-1])
-    if error is not None:
-        raise ValueError(error)
+    if isinstance(result := pickle.loads(done.stdout), ValueError):
+        raise result
     return result
 
 
-def _serve(module: str, name: str, arguments: list[Any]) -> tuple[Any, str | None]:
+def ask(*command: str) -> str | None:
+    """What a program prints, or None if it is absent or fails."""
     try:
-        return getattr(importlib.import_module(module), name)(*arguments), None
-    except (ValueError, OSError) as error:
-        return None, str(error)
-
-
-if __name__ == "__main__":
-    print(json.dumps(_serve(*json.loads(sys.argv[1]))))
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None

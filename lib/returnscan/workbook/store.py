@@ -1,136 +1,167 @@
 """Measure once, draw many times: every timing that a notebook shows comes from here."""
 
 import json
-import os
 import sys
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from returnscan.workbook import device, places, timing_file
+from returnscan.workbook import contention, device, places, provenance, shell, timing_file
 from returnscan.workbook.timing_file import Table
 
-DEVICE_COLUMNS = (
-    "device",
-    "source",
-    "file",
-    "platform",
-    "hardware",
-    "cores",
-    "isa",
-    "profile",
-    "jax_version",
-    "commit",
-)
-
-# The table that `stored` last gave out under each name: `timings` shows that one for this machine.
-_in_use: dict[str, Table] = {}
+DEVICE_COLUMNS: tuple[str, ...] = ("device", "source", "file", "platform", "hardware", "cores", "isa")
+DEVICE_COLUMNS += ("profile", "jax_version", "commit")
+RUN_COLUMNS = ("provenance", "disturbed", "measured_at", "used_at")
 
 
 def stored(name: str, measure: Callable[[], pd.DataFrame], /, **settings: Any) -> pd.DataFrame:
-    """This device's table `name` for these settings; `measure()` runs only if there is none yet.
+    """This device's table `name`, from `measure()`, as it is stored: numbers, text and booleans, no index.
 
-    Pass as `settings` everything that the measurement depends on. The table comes back as it is stored:
-    columns of numbers, text and booleans, without its index. Delete build/timings to measure again.
+    A live kernel or a plain program always measures. A headless run reuses the table while the library, the
+    packages, the cells run so far, the reader's own modules and `settings` are all unchanged.
     """
-    places.note("tables", name)
-    configuration = device.configuration()
-    path = places.fresh_timings() / f"{configuration.slug}.json"
-    key = (name, places.profile(), _plain(settings))
-    table = next((table for table in _tables(path) if table.key == key), None)
-    if table is None or (os.environ.get("RETURNSCAN_REMEASURE") and table != _in_use.get(name)):
-        table = Table(*key, device.versions(), device.commit(), *_columns_and_rows(name, measure()))
-        timing_file.check(table)
-        timing_file.write(path, configuration, [*(t for t in _tables(path) if t.key != key), table])
-    _in_use[name] = table
-    return table.frame()
+    if not callable(measure):
+        raise TypeError(f"measure is a {type(measure).__name__}; pass the function, not what it returns")
+    table = blank(name, settings, in_library=False)
+    if found := reusable(table):
+        return hand_out(found, reused=True)
+    shares: dict[str, float] = {}
+    with contention.watch(shares):
+        frame = measure()
+    return hand_out(save(table._replace(contention=shares), frame, in_library=False), reused=False)
 
 
 def timings(name: str) -> pd.DataFrame:
     """The table `name` from every stored device: those in data/timings, then this machine's.
 
-    Added columns: `device` (a unique label), `source` ("committed" or "fresh"), `file`, `platform`,
-    `hardware`, `cores`, `isa`, `profile`, `jax_version` and `commit`. A file gives one table, from its
-    largest profile (this machine's: from the running one). A damaged file is named and left out.
+    It gains DEVICE_COLUMNS and RUN_COLUMNS; `device` is a unique label, which also says if the table is
+    disturbed. A file in data/timings gives the latest table of its largest profile, and one of this machine's
+    the table last used. A damaged file is named and left out.
     """
-    places.note("tables", name)
+    shell.report(tables=[name])
     frames: dict[str, pd.DataFrame] = {}
-    for source, path in _files():
-        try:
-            found, tables = timing_file.read(path)
-        except ValueError as error:
-            print(f"Left out: {error}", file=sys.stderr)
+    hidden = None if places.current().profile == "tiny" else "tiny"
+    found = list(everything(places.current(), lambda error: print(f"Left out: {error}", file=sys.stderr)))
+    for source, path, machine, tables in found:
+        fresh = source == "fresh"
+        if not (drawable := [t for t in reversed(tables) if t.name == name and t.profile != hidden]):
             continue
-        if (table := _pick(name, tables, fresh=source == "fresh")) is None:
-            continue
-        label = found.label + (" (this machine)" if source == "fresh" else "")
-        if label in frames:
-            label += f" [{path.stem}]"
-        facts = (found.platform, found.hardware, found.cores, found.isa)
-        values = (label, source, path.name, *facts, table.profile, table.versions.get("jax"), table.commit)
-        frames[label] = table.frame().assign(**dict(zip(DEVICE_COLUMNS, values, strict=True)))
-    return pd.concat(frames.values(), ignore_index=True) if frames else pd.DataFrame(columns=DEVICE_COLUMNS)
+        table = max(drawable, key=lambda t: (fresh or places.PROFILES.index(t.profile), t.used_at))
+        other_code = fresh and table.code.get("library") != provenance.LIBRARY
+        marks = {"this machine": fresh, "earlier code": other_code, "disturbed": table.disturbed}
+        label = f"{machine.label} ({', '.join(filter(marks.get, marks))})".removesuffix(" ()")
+        label += f" [{path.stem}]" * (label in frames)
+        where = [label, source, path.name, machine.platform, machine.hardware, machine.cores, machine.isa]
+        what = [table.profile, table.versions.get("jax"), table.commit, _announce(table, label, path)]
+        facts = [*where, *what, table.disturbed, table.measured_at, table.used_at]
+        added = zip(DEVICE_COLUMNS + RUN_COLUMNS, facts, strict=True)
+        frames[label] = table.frame().assign(**{k: v for k, v in added if k not in table.columns})
+    if frames:
+        return pd.concat(frames.values(), ignore_index=True)
+    names = sorted({table.name for *_, tables in found for table in tables})
+    if name not in names:
+        warnings.warn(f"no device has a table {name!r}; there are {', '.join(names) or 'none'}", stacklevel=2)
+    return pd.DataFrame(columns=DEVICE_COLUMNS + RUN_COLUMNS)
 
 
-def contents(names: list[str]) -> list[Any]:
-    """Everything stored under these names: a notebook that read them is stale once this changes."""
-    found: list[Any] = []
-    for source, path in _files() if names else []:
-        try:
-            configuration, tables = timing_file.read(path)
-            found += [(source, path.name, configuration, table) for table in tables if table.name in names]
-        except ValueError as error:
-            found.append(str(error))
-    return found
+def everything(run: places.Run, on_damage: Callable[[str], object] = str) -> Iterator[tuple[Any, ...]]:
+    """Each timing file's source ("committed" or "fresh"), path, device and tables."""
+    for folder, source in {run.home / "data" / "timings": "committed", run.timings: "fresh"}.items():
+        for path in sorted(folder.glob("*.json")):
+            try:
+                yield source, path, *timing_file.read(path)
+            except ValueError as error:
+                on_damage(str(error))
 
 
-def _files() -> list[tuple[str, Path]]:
-    """Every timing file, with its source."""
-    folders = {places.home() / "data" / "timings": "committed", places.fresh_timings(): "fresh"}
-    return [(source, path) for folder, source in folders.items() for path in sorted(folder.glob("*.json"))]
+def blank(name: str, settings: dict[str, Any], in_library: bool) -> Table:
+    """A table with no rows yet, for the code that is running now."""
+    if not isinstance(name, str):
+        raise TypeError(f"a table's name is text, not a {type(name).__name__}")
+    about = (places.current().profile, plain(settings), provenance.versions(), provenance.commit())
+    code = {"library": provenance.LIBRARY, "environment": provenance.environment()}
+    return Table(name, *about, [], [], code=code | {"caller": provenance.caller(in_library)})
 
 
-def _pick(name: str, tables: list[Table], *, fresh: bool) -> Table | None:
-    running = places.profile()
-    candidates = [
-        t for t in reversed(tables) if t.name == name and (t.profile != "tiny" or running == "tiny")
-    ]
-    return max(
-        candidates,
-        key=lambda t: (
-            t == _in_use.get(name),
-            fresh and t.profile == running,
-            places.PROFILES.index(t.profile),
-        ),
-        default=None,
-    )
+def reusable(wanted: Table) -> Table | None:
+    """The stored table with the key and the code of `wanted`, if there is one and it may be reused."""
+    same = [table for table in _own_tables() if (table.key, table.code) == (wanted.key, wanted.code)]
+    refused = {wanted.name, "all"} & set(places.current().remeasure) or wanted.code["caller"] is None
+    return same[-1] if same and not refused else None
 
 
-def _tables(path: Path) -> list[Table]:
-    try:
-        return timing_file.read(path)[1] if path.exists() else []
-    except ValueError as error:
-        raise ValueError(f"{error}. Mend it, or delete it to measure again") from None
-
-
-def _columns_and_rows(name: str, frame: pd.DataFrame) -> tuple[list[str], list[list[Any]]]:
+def save(table: Table, frame: pd.DataFrame, in_library: bool) -> Table:
+    """Store `table` with these rows."""
     if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"measure() for {name!r} returned {type(frame).__name__}; it must return a DataFrame")
+        raise TypeError(f"measure() returned a {type(frame).__name__}; it must return a DataFrame")
     if taken := [column for column in frame.columns if column in DEVICE_COLUMNS]:
-        raise ValueError(f"table {name!r} has the columns {taken}, which timings() adds; rename them")
-    rows = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
-    return [str(column) for column in frame.columns], _plain(rows)
+        raise ValueError(f"table {table.name!r} has the columns {taken}, which timings() adds; rename them")
+    rows = plain(frame.astype(object).where(frame.notna(), None).to_numpy().tolist())
+    # Measuring may have imported more of the reader's modules. The library is as it was when that began.
+    code = {**table.code, "caller": provenance.caller(in_library)}
+    table = table._replace(columns=list(map(str, frame.columns)), rows=rows, code=code, measured_at=_now())
+    timing_file.check(table)
+    return _write(table)
 
 
-def _plain(value: Any) -> Any:
+def hand_out(table: Table, *, reused: bool) -> pd.DataFrame:
+    """A table's rows, after saying where they come from. It becomes the one that `timings` gives."""
+    others = (t for *_, tables in everything(places.current()) for t in tables if t.name == table.name)
+    if reused and any(other.used_at > table.used_at for other in others):
+        _write(table)
+    frame = table.frame()
+    frame.attrs["provenance"] = _announce(table, device.hardware(), _own_path())
+    shell.report(tables=[table.name], stored=[table.name], sources=provenance.own_files())
+    shell.report(reused=[f"{table.name} of {table.measured_at[:10]}"] * reused)
+    if table.measured_at:
+        shell.remark(f"{'Reused' if reused else 'Measured'} `{table.name}` on {frame.attrs['provenance']}.")
+    return frame
+
+
+def plain(value: Any) -> Any:
     """The value as it reads back from JSON: tuples and arrays become lists."""
-    return json.loads(json.dumps(value, default=_listed, sort_keys=True))
+    return json.loads(json.dumps(value, default=_listed))
 
 
 def _listed(value: Any) -> Any:
     if isinstance(value, range) or hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     raise TypeError(f"a {type(value).__name__} cannot be stored; use numbers, text, lists and dicts")
+
+
+def _announce(table: Table, label: str, path: Path) -> str:
+    """Describe a run that the notebook is given, and see that its figures and its page can name it."""
+    text, key = table.describe(label), f"{path}: {table.name}"
+    shell.disturbed.pop(key, None)
+    if table.disturbed:
+        shell.disturbed[key] = f"Timings {table.name} on {text}."
+    shell.report(timings=[f"{table.name} on {text}"])
+    return text
+
+
+def _own_path() -> Path:
+    return places.current().timings / f"{device.configuration().slug}.json"
+
+
+def _own_tables() -> list[Table]:
+    try:
+        return timing_file.read(_own_path())[1] if _own_path().exists() else []
+    except ValueError as error:
+        raise ValueError(f"{error}. Mend it, or delete it to measure again") from None
+
+
+def _write(table: Table) -> Table:
+    """Replace the table of the same key; but a whole one stays in the file until its successor is whole."""
+    table = table._replace(used_at=_now())
+    kept = [old for old in _own_tables() if old.key != table.key or (table.missing and not old.missing)]
+    timing_file.write(_own_path(), device.configuration(), [*kept, table])
+    return table
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")

@@ -1,49 +1,138 @@
-"""Timing calls fairly."""
+"""The harness: contenders are checked, warmed and timed in turns, until their medians are steady."""
 
 import gc
-import itertools
 import math
+import numbers
+import random
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 import pandas as pd
 
-from returnscan.workbook import places
+from returnscan.workbook import checks, places
+
+Call = Callable[[], Any]
+
+# For each profile, in seconds: the least that one sample lasts, and the most spent on further samples.
+EFFORT = {"tiny": (0.005, 0.0), "quick": (0.005, 1.0), "full": (0.02, 4.0)}
+_STEADY = 0.02  # a median's 95% interval, as a share of it
+_LONG_CALL = 0.1  # seconds, beside which refilling the caches is nothing
 
 
-def seconds_per_call(call: Callable[[], Any], number: int = 1) -> float:
-    """The mean time of `number` calls, waiting for the result of each."""
+class Contender(NamedTuple):
+    """A call to time, where the bare callable does not say enough.
+
+    `answer` turns its result into the form that is checked; None, for a baseline that does other work,
+    leaves it unchecked. `facts` is called after the timing, and gives more columns for its rows.
+    """
+
+    call: Call
+    answer: Callable[[Any], Any] | None = lambda result: result
+    facts: Callable[[], Mapping[str, Any]] = dict
+
+
+class Race(NamedTuple):
+    """Named contenders and the answer that they must give: by default the first one's.
+
+    `tolerance` is a share of its largest value.
+    """
+
+    contenders: Mapping[str, Contender | Call]
+    expected: Any = None
+    tolerance: float = 1e-5
+
+
+def run(race: Race, repeats: int = 5, patience: float | None = None, /, **cell: Any) -> pd.DataFrame:
+    """Check and time a race: rows of `cell`, `method`, `repeat`, `seconds` and `first_call_seconds`.
+
+    Each contender gets `repeats` samples. More follow until every median is steady, for up to `patience`
+    seconds (by default the profile's); those too slow to gain many sit out.
+    """
+    if not isinstance(repeats, numbers.Integral) or repeats < 1:
+        raise ValueError(f"repeats is {repeats!r}; it must be a whole number, at least 1")
+    field, expected, first = contenders(race), race.expected, {}
+    for name, (call, answer, _) in field.items():
+        began = time.perf_counter()
+        result = jax.block_until_ready(call())
+        first[name] = float(f"{time.perf_counter() - began:.4g}")
+        if answer is not None:
+            expected = answer(result) if expected is None else expected
+            try:
+                checks.agree(answer(result), expected, race.tolerance)
+            except AssertionError as error:
+                raise ValueError(f"{name} is wrong{f' at {cell}' if cell else ''}: {error}") from None
+        del result
+    samples = _sample({name: one.call for name, one in field.items()}, repeats, patience)
+    facts = {name: {"first_call_seconds": first[name], **one.facts()} for name, one in field.items()}
+    return pd.DataFrame(
+        {**cell, "method": name, "repeat": repeat, "seconds": seconds[repeat], **facts[name]}
+        for repeat in range(max(map(len, samples.values())))
+        for name, seconds in samples.items()
+        if repeat < len(seconds)
+    )
+
+
+def time_calls(calls: Mapping[str, Call], repeats: int | None = None) -> pd.DataFrame:
+    """Time zero-argument callables, unchecked: a row of `label`, `repeat` and `seconds` for each sample.
+
+    Each gets `repeats` samples, or by default 5 and then more until the medians are steady.
+    """
+    unchecked = {name: one._replace(answer=None) for name, one in contenders(Race(calls)).items()}
+    samples = run(Race(unchecked)) if repeats is None else run(Race(unchecked), repeats, 0)
+    return samples.rename(columns={"method": "label"})[["label", "repeat", "seconds"]]
+
+
+def contenders(race: Race) -> dict[str, Contender]:
+    """A race's contenders, with each bare callable made a `Contender`."""
+    if not isinstance(race.contenders, Mapping) or not race.contenders:
+        raise TypeError("the contenders must be a dict of names and functions, as in {'mine': lambda: f(x)}")
+    found = {name: c if isinstance(c, Contender) else Contender(c) for name, c in race.contenders.items()}
+    for name, one in found.items():
+        if not callable(one.call):
+            kind = type(one.call).__name__
+            raise TypeError(f"{name!r} is a {kind}, not a function; pass `lambda: f(x)` rather than `f(x)`")
+    return found
+
+
+def _seconds_per_call(call: Call, number: int) -> float:
     began = time.perf_counter()
     for _ in range(number):
         jax.block_until_ready(call())
-    return float(f"{(time.perf_counter() - began) / number:.4g}")
+    return max(float(f"{(time.perf_counter() - began) / number:.4g}"), 1e-9)
 
 
-def time_calls(calls: Mapping[str, Callable[[], Any]], repeats: int = 5) -> pd.DataFrame:
-    """Time zero-argument callables: one row of `label`, `repeat` and `seconds` (per call) for each sample.
+def _sample(calls: dict[str, Call], repeats: int, patience: float | None) -> dict[str, list[float]]:
+    shortest, usual_patience = EFFORT[places.current().profile]
+    patience = usual_patience if patience is None else patience
+    latest = {name: _seconds_per_call(call, 1) for name, call in calls.items()}
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    shuffled = random.Random(0).sample
 
-    Each is called twice untimed, to compile it and warm the caches. Then they take turns, so that a
-    disturbance falls on all alike. A short call is repeated within its sample to fill 5 ms (20 ms on the
-    full profile), after running as long again untimed: caches that another left cold take many calls to fill.
-    """
-    if repeats < 1:
-        raise ValueError(f"repeats is {repeats}; it must be at least 1")
-    shortest = 0.02 if places.profile() == "full" else 0.005
-    numbers = {}
-    for label, call in calls.items():
-        seconds_per_call(call)
-        numbers[label] = math.ceil(shortest / max(seconds_per_call(call), 1e-6))
-    rows = []
+    def take_turns(names: list[str]) -> None:
+        # A new order each time, since a call inherits the caches and the heap that the last one left.
+        for name in shuffled(names, len(names)):
+            if latest[name] < _LONG_CALL:
+                latest[name] = _seconds_per_call(calls[name], math.ceil(shortest / latest[name]))
+            latest[name] = _seconds_per_call(calls[name], math.ceil(shortest / latest[name]))
+            samples[name].append(latest[name])
+
     collecting = gc.isenabled()
     gc.disable()
     try:
-        for repeat, (label, call) in itertools.product(range(repeats), calls.items()):
-            if numbers[label] > 1:
-                seconds_per_call(call, numbers[label])
-            rows.append((label, repeat, seconds_per_call(call, numbers[label])))
+        for _ in range(repeats):
+            take_turns(list(calls))
+        quick, end = [name for name in calls if latest[name] < patience / 20], time.perf_counter() + patience
+        while time.perf_counter() < end and not all(_is_steady(samples[name]) for name in quick):
+            take_turns(quick)
     finally:
         if collecting:
             gc.enable()
-    return pd.DataFrame(rows, columns=["label", "repeat", "seconds"])
+    return samples
+
+
+def _is_steady(seconds: list[float]) -> bool:
+    low, median, high = np.quantile(seconds, [0.25, 0.5, 0.75])
+    return len(seconds) >= 5 and 1.58 * (high - low) / math.sqrt(len(seconds)) <= _STEADY * median

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 import returnscan as rs
+from returnscan.workbook.peers import outside_jax
 
 GAMMA, LAM = 0.99, 0.95
 OURS, LIMIT = "returnscan", "elementwise"
@@ -25,6 +26,10 @@ class Entry(NamedTuple):
     function: Callable[..., Any]
     inputs: Sequence[Any]
     time_last: bool = False
+
+    @property
+    def call(self) -> Callable[[], Any]:
+        return functools.partial(self.function, *self.inputs)
 
 
 def installed(*names: str) -> list[str]:
@@ -61,16 +66,15 @@ def _ours(job: str, data: dict[str, Any], n: int) -> tuple[Callable[..., Any], d
     def advantages(x: dict[str, Any]) -> Array:
         return rs.gae(**x, gamma=GAMMA, lam=LAM).advantages
 
+    def gradient(x: dict[str, Any]) -> Any:
+        both = _with_gradient(lambda r, v: advantages(x | {"rewards": r, "values": v}))
+        return both(x["rewards"], x["values"])
+
     function, needs = {
         "gae": (advantages, ["values"]),
         "discounted_return": (lambda x: rs.discounted_return(**x, gamma=GAMMA), []),
         "lambda_return": (lambda x: rs.lambda_return(**x, gamma=GAMMA, lam=LAM), ["next_values"]),
-        "gae gradient": (
-            lambda x: _with_gradient(lambda r, v: advantages(x | {"rewards": r, "values": v}))(
-                x["rewards"], x["values"]
-            ),
-            ["values"],
-        ),
+        "gae gradient": (gradient, ["values"]),
         "vtrace": (lambda x: rs.vtrace(**x, gamma=GAMMA), ["values", "log_ratios"]),
         "n_step_return": (lambda x: rs.n_step_return(**x, n=n, gamma=GAMMA), ["next_values"]),
     }[job]
@@ -137,14 +141,13 @@ def _by_hand(job: str, contender: str, x: dict[str, Array]) -> Array:
         y = row[1] + row[0] * y
         return y, y
 
-    return lax.scan(step, jnp.zeros_like(b[0]), (a, b), reverse=True, unroll=16 if "16" in contender else 1)[
-        1
-    ]
+    unroll = 16 if "16" in contender else 1
+    return lax.scan(step, jnp.zeros_like(b[0]), (a, b), reverse=True, unroll=unroll)[1]
 
 
-def entries(job: str, shape: Sequence[int], peers: Sequence[str], n: int = 20) -> list[Entry]:
+def entries(job: str, shape: Sequence[int], peers: Sequence[str], n: int = 20, seed: int = 0) -> list[Entry]:
     """returnscan, the elementwise pass over the same arrays, and those of `peers` that do this job."""
-    data = rollout(shape)
+    data = rollout(shape, seed)
     function, inputs = _ours(job, data, n)
     found = [jitted(OURS, function, inputs), jitted(LIMIT, lambda x: elementwise(x, x["rewards"]), inputs)]
     if "rlax" in peers:
@@ -152,9 +155,7 @@ def entries(job: str, shape: Sequence[int], peers: Sequence[str], n: int = 20) -
     if job == "n_step_return":
         found += [jitted(f"{OURS} n={other}", *_ours(job, data, other)) for other in (8, 128)]
     if job in RETURNS:
-        from returnscan.workbook.peers import outside_jax
-
-        found += outside_jax.entries(job, data, peers)
+        found += [Entry(*entry) for entry in outside_jax.entries(job, data, peers, GAMMA, LAM)]
         found += [
             jitted(name, functools.partial(_by_hand, job, name), inputs) for name in SCANS if name in peers
         ]
@@ -170,11 +171,8 @@ def masked_entries(shape: Sequence[int]) -> list[Entry]:
 
     def step(carry: tuple[Array, Array], row: dict[str, Array]) -> tuple[tuple[Array, Array], Array]:
         advantage, next_value = carry
-        new = (
-            row["rewards"]
-            - row["values"]
-            + jnp.where(row["terminated"], 0, GAMMA * (next_value + LAM * advantage))
-        )
+        later = jnp.where(row["terminated"], 0, GAMMA * (next_value + LAM * advantage))
+        new = row["rewards"] - row["values"] + later
         carry = jnp.where(row["mask"], new, advantage), jnp.where(row["mask"], row["values"], next_value)
         return carry, jnp.where(row["mask"], new, 0)
 

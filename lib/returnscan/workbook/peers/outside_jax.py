@@ -1,38 +1,34 @@
 """The optional contenders: a Numba loop, and TorchRL's serial and vectorised forms."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-
-from returnscan.workbook.peers.jobs import GAMMA, LAM, Entry
 
 # TorchRL's serial form is a Python loop over time, and its vectorised form convolves padded episodes.
 # Beyond these lengths one call takes many seconds, and they are left out.
 _LONGEST = {"torchrl serial": 2**16, "torchrl vectorised": 2**20}
 
 
-def entries(job: str, data: dict[str, np.ndarray], peers: Sequence[str]) -> list[Entry]:
-    """The entries of those `peers` that live here."""
-    found = []
+def entries(
+    job: str, data: dict[str, np.ndarray], peers: Sequence[str], gamma: float, lam: float
+) -> Iterator[Any]:
+    """The fields of an `Entry` for each of `peers` that lives here."""
     if "numba" in peers:
         inputs = [data[name] for name in ("rewards", "values", "terminated")]
-        found.append(Entry("numba", _numba(job, tape=inputs[0].ndim == 1), inputs))
-    if "torchrl" in peers:
-        found += [
-            _torchrl(job, name, data) for name, most in _LONGEST.items() if len(data["rewards"]) <= most
-        ]
-    return found
+        yield "numba", _numba(job, inputs[0].ndim == 1, np.float32(gamma), np.float32(lam)), inputs
+    for name, longest in _LONGEST.items():
+        if "torchrl" in peers and len(data["rewards"]) <= longest:
+            yield name, *_torchrl(job, name, data, gamma, lam), True
 
 
 @functools.cache
-def _numba(job: str, tape: bool) -> Callable[..., np.ndarray]:
+def _numba(job: str, tape: bool, gamma: np.float32, lam: np.float32) -> Callable[..., np.ndarray]:
     """On a tape the carry stays in a register; on a batch the inner loop runs along a row, in vectors."""
     import numba
 
-    gamma, lam, zero = np.float32(GAMMA), np.float32(LAM), np.float32(0)
-    is_gae, is_lambda = job == "gae", job == "lambda_return"
+    is_gae, is_lambda, zero = job == "gae", job == "lambda_return", np.float32(0)
 
     @numba.njit(inline="always", fastmath={"contract"})
     def step(reward: Any, value: Any, next_value: Any, over: Any, later: Any) -> Any:
@@ -63,8 +59,8 @@ def _numba(job: str, tape: bool) -> Callable[..., np.ndarray]:
     return numba.njit(along_tape if tape else across_batch, fastmath={"contract"})
 
 
-def _torchrl(job: str, contender: str, data: dict[str, np.ndarray]) -> Entry:
-    """In TorchRL's own layout, [B, T, 1]."""
+def _torchrl(job: str, contender: str, data: dict[str, np.ndarray], gamma: float, lam: float) -> Any:
+    """A function and its inputs, in TorchRL's own layout, [B, T, 1]."""
     import torch
     from torchrl.objectives.value import functional
 
@@ -74,9 +70,9 @@ def _torchrl(job: str, contender: str, data: dict[str, np.ndarray]) -> Entry:
     rewards, over = tensor(data["rewards"]), tensor(data["terminated"])
     values, next_values = tensor(data["values"][:-1]), tensor(data["next_values"])
     name, inputs = {
-        "gae": ("generalized_advantage_estimate", (GAMMA, LAM, values, next_values)),
-        "lambda_return": ("td_lambda_return_estimate", (GAMMA, LAM, next_values)),
-        "discounted_return": ("td1_return_estimate", (GAMMA, torch.zeros_like(rewards))),
+        "gae": ("generalized_advantage_estimate", (gamma, lam, values, next_values)),
+        "lambda_return": ("td_lambda_return_estimate", (gamma, lam, next_values)),
+        "discounted_return": ("td1_return_estimate", (gamma, torch.zeros_like(rewards))),
     }[job]
     estimate = getattr(functional, f"vec_{name}" if "vectorised" in contender else name)
 
@@ -85,4 +81,4 @@ def _torchrl(job: str, contender: str, data: dict[str, np.ndarray]) -> Entry:
             result = estimate(*inputs, done=over, terminated=over)
         return (result[0] if job == "gae" else result).numpy()[..., 0]
 
-    return Entry(contender, call, (*inputs, rewards), time_last=True)
+    return call, (*inputs, rewards)

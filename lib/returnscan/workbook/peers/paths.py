@@ -28,10 +28,8 @@ def cases(steps: int) -> Iterator[tuple[str, list[Entry]]]:
     def pair(
         inputs: dict[str, Any], ours: Callable[..., Any] = lambda x: gae(x).advantages, axis: int = 0
     ) -> list[Entry]:
-        return [
-            jitted(OURS, ours, inputs),
-            jitted(LIMIT, lambda x: elementwise(x, x["rewards"], axis), inputs),
-        ]
+        limit = jitted(LIMIT, lambda x: elementwise(x, x["rewards"], axis), inputs)
+        return [jitted(OURS, ours, inputs), limit]
 
     for width in NARROW:
         yield f"{width} columns", pair(base(width))
@@ -44,12 +42,8 @@ def cases(steps: int) -> Iterator[tuple[str, list[Entry]]]:
     yield "vmap over columns", pair(x, jax.vmap(lambda x: gae(x).advantages, 1, 1))
     yield "mask", pair(x | {"mask": random.random(shape) < 0.75})
     yield "gamma for each step", pair(x | {"gamma": random.uniform(0.9, 1, shape).astype(np.float32)})
-    explicit = {
-        "values": x["values"][:-1],
-        "next_values": x["values"][1:],
-        "truncated": random.random(shape) < 0.01,
-    }
-    yield "next_values, truncated", pair(x | explicit)
+    explicit = {"values": x["values"][:-1], "next_values": x["values"][1:]}
+    yield "next_values, truncated", pair(x | explicit | {"truncated": random.random(shape) < 0.01})
 
     def two_outputs(x: dict[str, Array]) -> tuple[Array, Array]:
         return elementwise(x, x["rewards"]), x["rewards"] - x["values"][1:]
@@ -71,12 +65,4 @@ def cases(steps: int) -> Iterator[tuple[str, list[Entry]]]:
     yield "one episode, denormal decays", pair(sparse, lambda x: gae(x | {"lam": 0.91}).advantages)
 
     with jax.enable_x64():
-        yield (
-            "float64",
-            pair(
-                {
-                    name: array.astype(np.float64) if name != "terminated" else array
-                    for name, array in x.items()
-                }
-            ),
-        )
+        yield "float64", pair(x | {name: x[name].astype(np.float64) for name in ("rewards", "values")})

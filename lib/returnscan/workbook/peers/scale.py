@@ -1,6 +1,5 @@
-"""Peak memory of GAE on a long tape, in a process of its own: `python -m ...scale DEVICE STEPS`."""
+"""Peak memory of GAE on a long tape, which needs a process of its own."""
 
-import json
 import resource
 import sys
 from pathlib import Path
@@ -20,8 +19,9 @@ def _peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def measure(steps: int) -> dict[str, int]:
+def measure(platform: str, steps: int) -> dict[str, int]:
     """The bytes of the inputs and output, and how far making them raised the process's peak."""
+    device.choose(platform)
 
     def tape() -> tuple[jax.Array, jax.Array, jax.Array]:
         return jnp.ones(steps), jnp.arange(steps + 1.0) % 3, jnp.arange(steps) % 100 == 99
@@ -33,15 +33,5 @@ def measure(steps: int) -> dict[str, int]:
     before = _peak_bytes()
     inputs = make()
     output = compiled(*inputs).block_until_ready()
-    peak = _peak_bytes()
-    return {
-        "steps": steps,
-        "array_bytes": sum(x.nbytes for x in (*inputs, output)),
-        "before_bytes": before,
-        "peak_bytes": peak,
-    }
-
-
-if __name__ == "__main__":
-    device.choose(sys.argv[1])
-    print(json.dumps(measure(int(sys.argv[2]))))
+    array_bytes = sum(x.nbytes for x in (*inputs, output))
+    return {"steps": steps, "array_bytes": array_bytes, "before_bytes": before, "peak_bytes": _peak_bytes()}

@@ -50,23 +50,13 @@ def _rows(medians: pd.DataFrame, memory: pd.DataFrame) -> Iterator[_Row]:
     yield "n_step_return", "speed over rlax at n = 20", mean(over("n_step_return", "rlax")), "≥", 8
     long, short = (over("n_step_return", f"{OURS} n={n}") for n in (128, 8))
     yield "n_step_return", "time at n = 128 over n = 8", mean(long / short), "≤", 2
-    yield (
-        "masked gae, time last",
-        "speed over a masked `lax.scan`",
-        mean(over("masked gae", "lax.scan")),
-        "≥",
-        4,
-    )
+    masked = mean(over("masked gae", "lax.scan"))
+    yield "masked gae, time last", "speed over a masked `lax.scan`", masked, "≥", 4
     yield "small gae", "speed over rlax", mean(over("small gae", "rlax")), "≥", 1
     eager = medians[(medians.job == "eager gae") & (medians.contender == OURS)]
     yield "small gae", "eager call, µs", 1e6 * eager.seconds.max(), "≤", 100
-    yield (
-        "gae",
-        "speed of the first call over rlax's",
-        mean(over("gae", "rlax", "first_call_seconds")),
-        "≥",
-        1,
-    )
+    first_call = mean(over("gae", "rlax", "first_call_seconds"))
+    yield "gae", "speed of the first call over rlax's", first_call, "≥", 1
 
     tapes = medians[medians.job == "long gae"].pivot_table("seconds", "steps", "contender")
     if len(tapes) > 1:

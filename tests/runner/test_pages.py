@@ -4,7 +4,8 @@ import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from returnscan.workbook import pages, parameters, places
+from returnscan.runner import execution, pages, parameters
+from returnscan.workbook import places
 
 RUN = {"parameters": {"path": "<b>.csv"}, "versions": {"jax": "1"}, "profile": "quick", "commit": "abc123"}
 SOURCES = sorted((places.shipped() / "notebooks").glob("*.ipynb"))
@@ -30,6 +31,12 @@ def test_a_page_has_maths_contents_links_and_a_footer():
     assert "<script>" not in body and "<b>" not in body and "abc123" in body
 
 
+def test_a_tag_folds_a_cell_and_its_text_does_not():
+    cells = [new_code_cell("wb.show(figure)"), new_code_cell("assert x", metadata={"tags": ["folded"]})]
+    page = pages.page(new_notebook(cells=cells, metadata={"returnscan": RUN}))
+    assert re.findall(r'<details class="code"( open)?', page) == [" open", ""]
+
+
 @pytest.mark.parametrize(
     ("answer", "finding"),
     [
@@ -45,12 +52,20 @@ def test_the_finding_is_the_first_sentence(answer, finding):
 
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 def test_each_notebook_follows_the_conventions(source, monkeypatch):
-    monkeypatch.setenv("RETURNSCAN_HOME", str(places.shipped()))
+    monkeypatch.chdir(places.shipped())
     committed = nbformat.read(source, 4)
     prose = "\n".join(cell.source for cell in committed.cells if cell.cell_type == "markdown")
     assert pages.title(committed) and "\n## Answer" in prose
-    assert list(pages.outputs(committed)) == []
+    assert execution.outputs(committed) == []
     assert sum("parameters" in cell.metadata.get("tags", []) for cell in committed.cells) == 1
+    code = [
+        (cell.source, cell.metadata.get("tags", [])) for cell in committed.cells if cell.cell_type == "code"
+    ]
+    for text, tags in code:
+        assert ("measures" in tags) == bool(
+            re.search(r"wb\.(stored|benchmark)\(|grid\.(gae|accumulated)\(", text)
+        )
+    assert any("folded" in tags for _, tags in code)
     for profile in places.PROFILES:
         assert parameters.plan([source], profile, {})[source]["device"] == "cpu"
     links = re.findall(r"\]\((?!#|\w+:)([^)#\s]+)", re.sub(r"(?s)\$.*?\$|`.*?`", "", prose))

@@ -15,9 +15,9 @@ _WORDS = {"true": True, "false": False, "null": None}
 
 def notebooks(names: Sequence[str] = ()) -> list[Path]:
     """The notebooks that `names` pick ("4", "04", "measurement", "04_measurement.ipynb"), or all."""
-    everything = sorted((places.home() / "notebooks").glob("*.ipynb"))
+    everything = sorted((places.current().home / "notebooks").glob("*.ipynb"))
     if not everything:
-        raise ValueError(f"there are no notebooks in {places.home() / 'notebooks'}")
+        raise ValueError(f"there are no notebooks in {places.current().home / 'notebooks'}")
     picked = set()
     for name in (Path(name).name.removesuffix(".ipynb") for name in names):
         matches = {path for path in everything if name.zfill(2) in (path.stem, *path.stem.split("_", 1))}
@@ -27,26 +27,36 @@ def notebooks(names: Sequence[str] = ()) -> list[Path]:
     return sorted(picked) or everything
 
 
+def cells(notebook: Path) -> list[tuple[str, set[str]]]:
+    """The source and the tags of each of a notebook's cells, read without Jupyter."""
+    try:
+        found = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+        return [("".join(cell["source"]), set(cell["metadata"].get("tags", []))) for cell in found]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{notebook.name} is not a notebook: {error}") from None
+
+
 def defaults(notebook: Path) -> dict[str, Any]:
     """The literals in the cell tagged `parameters`."""
+    return {name: value for name, (value, _) in _declarations(notebook).items()}
+
+
+def _declarations(notebook: Path) -> dict[str, tuple[Any, bool]]:
+    """Each parameter's default, and whether it is whole: by its annotation, or else by being an integer."""
+    source, found = next((text for text, tags in cells(notebook) if "parameters" in tags), ""), {}
     try:
-        cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
-        tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
-    except (ValueError, KeyError, TypeError) as error:
-        raise ValueError(f"{notebook.name} is not a notebook: {error}") from None
-    values = {}
-    try:
-        for statement in ast.parse("".join(tagged[0]["source"]) if tagged else "").body:
+        for statement in ast.parse(source).body:
             match statement:
-                case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(
-                    ast.Name(name), _, ast.expr() as value
-                ):
-                    values[name] = ast.literal_eval(value)
+                case ast.Assign([ast.Name(name)], value):
+                    found[name] = (literal := ast.literal_eval(value)), type(literal) is int
+                case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
+                    kind = ast.unparse(annotation)
+                    found[name] = ast.literal_eval(value), "int" in kind and "float" not in kind
                 case _:
                     raise ValueError
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError):
         raise ValueError(f"{notebook.name}: its parameters cell may only assign literals to names") from None
-    return values
+    return found
 
 
 def plan(sources: list[Path], profile: str, overrides: dict[str, Any]) -> dict[Path, dict[str, Any]]:
@@ -58,12 +68,12 @@ def plan(sources: list[Path], profile: str, overrides: dict[str, Any]) -> dict[P
 
 
 def _resolve(notebook: Path, profile: str, overrides: dict[str, Any]) -> dict[str, Any]:
-    declared = defaults(notebook)
-    path = places.home() / "data" / "profiles" / profile / f"{notebook.stem}.yaml"
+    declared = _declarations(notebook)
+    path = places.current().home / "data" / "profiles" / profile / f"{notebook.stem}.yaml"
     chosen = _read_profile(path) if path.exists() else {}
     _refuse_unknown(chosen, declared, f"data/profiles/{profile}/{path.name}")
     chosen |= {name: value for name, value in overrides.items() if name in declared}
-    return declared | {name: _like(declared[name], value, name) for name, value in chosen.items()}
+    return defaults(notebook) | {name: _like(*declared[name], value, name) for name, value in chosen.items()}
 
 
 def _refuse_unknown(names: Iterable[str], declared: Iterable[str], where: str) -> None:
@@ -98,20 +108,23 @@ def _read_profile(path: Path) -> dict[str, Any]:
     return values
 
 
-def _like(default: Any, value: Any, name: str) -> Any:
+def _like(default: Any, whole: bool, value: Any, name: str) -> Any:
     """The value as the same kind of thing as the default. Text is read as a literal: YAML leaves 1e-5 so."""
     if isinstance(value, str) and not isinstance(default, str):
-        with contextlib.suppress(ValueError, SyntaxError):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             value = _WORDS[value] if value in _WORDS else ast.literal_eval(value)
-    if default is None or value is None:
-        return value
     if isinstance(default, list | tuple) and isinstance(value, list | tuple):
-        numbers = default and all(type(item) in (int, float) for item in default)
-        return [_like(0.0, item, name) for item in value] if numbers else list(value)
-    if type(default) is int and type(value) is float and value.is_integer():
-        return int(value)
-    if type(value) is type(default) or {type(default), type(value)} == {int, float}:
-        return value
+        kinds = {float if type(item) is int else type(item) for item in default}
+        alike = kinds in ({float}, {list})
+        return [_like(default[0], whole, item, name) if alike else item for item in value]
+    if {type(default), type(value)} <= {int, float}:
+        if whole and value % 1 != 0:
+            raise ValueError(f"parameter {name} is {value!r}; it needs a whole number, like {default!r}")
+        return int(value) if type(default) is int and value % 1 == 0 else value
+    if default is None or value is None or type(value) is type(default):
+        with contextlib.suppress(TypeError):
+            json.dumps(value)  # papermill passes on only what JSON can hold
+            return value
     raise ValueError(f"parameter {name} is {value!r}; it needs a value like {default!r}")
 
 

@@ -4,9 +4,11 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from returnscan.commands import CELL_TIMEOUT
+from returnscan.runner import execution, pages, parameters
 from returnscan.trajectories.command import add_reader_arguments, reader_options
 from returnscan.trajectories.returns import check_factors
-from returnscan.workbook import execution, pages, parameters, places
+from returnscan.workbook import places
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
     [(source, values)] = parameters.plan(parameters.notebooks(["15_report"]), "quick", overrides).items()
     with tempfile.TemporaryDirectory() as staging:
         try:
-            notebook = execution.execute(source, values, Path(staging), profile="quick")
+            record = places.current()._replace(output=Path(staging), timeout=CELL_TIMEOUT)
+            notebook = execution.execute(source, values, record)
         except execution.NotebookError as error:
             raise ValueError(error.reason) from None
     # The page is for sharing, so it names the file but not the folders above it.

@@ -1,14 +1,15 @@
 import pytest
 
-from returnscan.workbook import parameters
+from returnscan.runner import parameters
 
 DEFAULTS = 'device = "cpu"\nsteps: int = 10\ntolerance = 1e-3\nsizes = [1, 2]\nname = "a"\nfast = False'
+DEFAULTS += "\nrepeats = 5\nshapes: list[list[int]] = [[1]]\nlevel: float = 3\noptions = {}\nanything = None"
 
 
 def test_overrides_beat_the_profile_and_the_profile_the_defaults(home, write_notebook):
     source = write_notebook("01_a", DEFAULTS)
     (home / "data/profiles/tiny/01_a.yaml").write_text("steps: 2\ntolerance: 1e-5\nsizes: [1e-2]")
-    given = parameters.parse(["steps=1e3", "name=7", "fast=true"])
+    given = parameters.parse(["steps=1e3", "name=7", "fast=true", "level=2.5"])
     values = parameters.plan([source], "tiny", given)[source]
     assert values == {
         "device": "cpu",
@@ -17,6 +18,11 @@ def test_overrides_beat_the_profile_and_the_profile_the_defaults(home, write_not
         "sizes": [0.01],
         "name": "7",
         "fast": True,
+        "repeats": 5,
+        "shapes": [[1]],
+        "level": 2.5,
+        "options": {},
+        "anything": None,
     }
     assert type(values["steps"]) is int
 
@@ -34,6 +40,13 @@ def test_an_override_goes_only_to_the_notebooks_that_have_it(write_notebook):
         ("sizes=3", r"like \[1, 2\]"),
         ("sizes=['a']", "sizes is 'a'"),
         ("fast=1", "like False"),
+        ("tolerance={[]}", r"tolerance is '{\[\]}'"),
+        ("repeats=2.5", "repeats is 2.5; it needs a whole number"),
+        ("steps=1e999", "steps is inf; it needs a whole number"),
+        ("shapes=[[8, 2.5]]", "shapes is 2.5; it needs a whole number"),
+        ("shapes=[8]", r"like \[1\]"),
+        ("options={'a': {1}}", "options is"),
+        ("anything=1j", "anything is 1j"),
         ("steps", "NAME=VALUE"),
     ],
 )

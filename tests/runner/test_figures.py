@@ -1,11 +1,20 @@
 """The runner, through the command line, on small notebooks and real kernels."""
 
 import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
 
 import nbformat
+import psutil
 import pytest
 
 from returnscan.cli import main
+from returnscan.runner import execution
+from returnscan.workbook import places
 
 DRAW = """
 import time, matplotlib.pyplot as plt, pandas as pd
@@ -18,8 +27,8 @@ wb.answer("It rises by 1.5 steps. It is straight.")
 """
 # Writes where wb.output would, without the cost of importing JAX.
 WRITE = """
-import os, pathlib
-pathlib.Path(os.environ["RETURNSCAN_STAGING"], name).write_text(str(x))
+import json, os, pathlib
+pathlib.Path(json.loads(os.environ["RETURNSCAN_RUN"])[1], name).write_text(str(x))
 assert x > 0, "x must be positive"
 """
 
@@ -47,7 +56,8 @@ def test_a_second_run_gives_the_same_bytes_and_publishes(home, write_notebook, c
 
     # Stored timings are an input, even if a file that holds none of them is not.
     (home / "data/timings/damaged.json").write_text("{")
-    assert main(["figures", "1"]) == 0 and "done" in capsys.readouterr().out
+    assert main(["figures", "1"]) == 0 and "reusing clock of 20" in capsys.readouterr().out
+    assert "Reused <code>clock</code>" in (home / "build/html/01_line.html").read_text()
     second = contents(home / "build")
     assert [
         path for path in first if first[path] != second[path] and path.parts[0] in ("figures", "timings")
@@ -78,27 +88,98 @@ def test_a_failure_is_short_and_spoils_nothing(home, write_notebook, capsys):
     assert not (home / "build/x.txt").exists() and not (home / "build/failed/01_a.ipynb").exists()
 
 
-@pytest.mark.parametrize("change", ["data/episodes.csv", "build/html/01_a.html", "notebook"])
-def test_what_makes_a_notebook_stale(home, write_notebook, capsys, monkeypatch, change):
-    def execute(source, values, staging, **_):
-        notebook = nbformat.read(source, 4)
-        notebook.metadata.returnscan = {"parameters": {}, "versions": {}, "profile": "quick", "commit": None}
-        return notebook
-
-    monkeypatch.setattr("returnscan.workbook.execution.execute", execute)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("data/episodes.csv", ""),
+        ("build/html/01_a.html", None),
+        ("build/html/01_a.html", "edited"),
+        *(("build/notebooks/01_a.ipynb", text) for text in (None, "", '{"cells": [', "{}", "[]", "unsealed")),
+        ("notebooks/01_a.ipynb", "longer"),
+    ],
+)
+def test_what_makes_a_notebook_stale(home, write_notebook, capsys, monkeypatch, name, text):
+    monkeypatch.setattr(execution.papermill, "execute_notebook", lambda notebook, *_, **__: notebook)
     write_notebook("01_a", "x = 1")
     main(["figures"])
     (home / "data/timings/unread.json").write_text("{")
     main(["figures"])
     assert "up to date" in capsys.readouterr().out
-    if change == "notebook":
-        write_notebook("01_a", "x = 1", "x")
-    elif (home / change).exists():
-        (home / change).unlink()
+    if text is None:
+        (home / name).unlink()
+    elif text in ("longer", "unsealed"):
+        (home / name).write_text((home / name).read_text().replace("x = 1", "x = 1 "))
     else:
-        (home / change).touch()
-    main(["figures"])
-    assert "01_a: done" in capsys.readouterr().out
+        (home / name).write_text(text)
+    assert main(["figures"]) == 0 and "01_a: done" in capsys.readouterr().out
+
+
+def test_a_damaged_result_of_another_notebook_is_left_off_the_index(home, write_notebook):
+    write_notebook("01_a", ""), write_notebook("02_b", "")
+    (home / "build/notebooks").mkdir(parents=True)
+    (home / "build/notebooks/02_b.ipynb").write_text("{")
+    assert main(["figures", "1"]) == 0
+    assert "02_b" not in (home / "build/html/index.html").read_text()
+
+
+def test_sigterm_leaves_no_staging_folder_and_no_kernel(home, write_notebook):
+    write_notebook(
+        "01_a", "", "import os, time\nopen('pid', 'w').write(f'{os.getpid()}\\n')", "time.sleep(600)"
+    )
+    killed, running = home / "build/.staging-999999999-x", home / f"build/.staging-{os.getpid()}-x"
+    killed.mkdir(parents=True), running.mkdir()
+    with subprocess.Popen([sys.executable, "-m", "returnscan", "figures"]) as command:
+        while not ((home / "pid").exists() and (home / "pid").read_text().endswith("\n")):
+            assert command.poll() is None
+            time.sleep(0.1)
+        kernel = psutil.Process(int((home / "pid").read_text()))
+        command.send_signal(signal.SIGTERM)
+        assert command.wait(120) == 143
+    assert list((home / "build").iterdir()) == [running]
+    assert not kernel.is_running() or kernel.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_notebook_without_its_packages_is_shown_as_skipped(home, tmp_path, monkeypatch, capsys):
+    (tmp_path / "gymnax.py").write_text("raise ModuleNotFoundError('gymnax', name='gymnax')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    shutil.copy(places.shipped() / "notebooks/13_training_loop.ipynb", home / "notebooks")
+    for _ in range(2):
+        assert main(["figures"]) == 0
+        assert "13_training_loop: skipped: it needs `gymnax`" in capsys.readouterr().out
+    index, page = ((home / f"build/html/{name}.html").read_text() for name in ("index", "13_training_loop"))
+    assert all("Skipped:" in text and "pip install gymnax optax rlax" in text for text in (index, page))
+    assert "env_step" in page and "NotebookSkipped" not in page and "An Exception" not in page
+    assert main(["publish", "13"]) == 1
+
+
+def test_no_local_folder_reaches_a_page(home, write_notebook):
+    code = """
+import logging, os, sys, warnings
+message = "see /srv/secret one/cache/a.bin and https://example.org/a/b"
+warnings.warn_explicit(message, UserWarning, "/srv/secret two/lib.py", 3)
+logging.warning("cannot open '%s'", os.path.abspath("data/secret/b.csv"))
+print("loaded", os.__file__.join(["(", ")"]), "at 1/2 GB/s, file:///srv/secret/c.txt", file=sys.stderr)
+print(os.path.abspath("build/d.txt"))
+"""
+    write_notebook("01_a", "", code)
+    assert main(["figures"]) == 0
+    printed = "".join(
+        o.text for o in execution.outputs(nbformat.read(home / "build/notebooks/01_a.ipynb", 4))
+    )
+    assert "secret" not in printed and home.name not in printed
+    for kept in (
+        "lib.py:3: UserWarning: see a.bin and https://example.org/a/b",
+        "'b.csv'",
+        "(os.py)",
+        "1/2 GB/s",
+    ):
+        assert kept in printed
+
+
+def test_a_cell_that_overruns_is_stopped(write_notebook, capsys):
+    write_notebook("01_a", "", "import time; time.sleep(600)")
+    assert main(["figures", "--timeout", "2"]) == 1
+    assert "more than 2 s; see --timeout" in capsys.readouterr().err
 
 
 def test_an_absent_device_is_refused_before_anything_runs(home, write_notebook, capsys, monkeypatch):

@@ -1,31 +1,37 @@
-"""Copies of the executed notebooks and their figures, for reading on a code host."""
+"""Copy executed notebooks, and the figures that the README and the docs show, from build/ to docs/."""
 
+import argparse
 import re
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 import nbformat
 
-from returnscan.workbook import pages, parameters, places, runner
+from returnscan.runner import execution, figures, pages, parameters
+from returnscan.workbook import places
 
 MAIN = ("01", "02", "03", "04", "05", "06", "09", "10", "12")
 
 
-def publish(names: Sequence[str] = ()) -> list[Path]:
-    """Write the named notebooks to docs/notebooks, and the figures that the docs use to docs/figures."""
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("notebooks", nargs="*", metavar="NOTEBOOK", help=f"default: {' '.join(MAIN)}")
+
+
+def run(args: argparse.Namespace) -> int:
     if (root := places.enclosing()) is None:
         raise ValueError("publish works inside a checkout or a folder made by `returnscan init`")
-    docs, executed = root / "docs", runner.executed()
-    stems = [source.stem for source in parameters.notebooks(names or MAIN)]
-    if missing := [stem for stem in stems if stem not in executed]:
+    docs, executed = root / "docs", figures.executed()
+    stems = [source.stem for source in parameters.notebooks(args.notebooks or MAIN)]
+    if missing := [
+        stem for stem in stems if stem not in executed or executed[stem].metadata.returnscan.skipped
+    ]:
         raise ValueError(f"{', '.join(missing)} must be run first: make figures")
-    if tiny := [stem for stem, run in executed.items() if run.metadata["returnscan"]["profile"] == "tiny"]:
+    if tiny := [stem for stem, done in executed.items() if done.metadata.returnscan.profile == "tiny"]:
         raise ValueError(f"{', '.join(tiny)} last ran on the tiny profile; run make figures first")
 
     prose = "".join(path.read_text(encoding="utf-8") for path in [*root.glob("*.md"), *docs.glob("*.md")])
-    figures = [places.build() / "figures" / name for name in sorted(set(_FIGURE.findall(prose)))]
-    if absent := [path.name for path in figures if not path.exists()]:
+    shown = [places.build() / "figures" / name for name in sorted(set(_FIGURE.findall(prose)))]
+    if absent := [path.name for path in shown if not path.exists()]:
         raise ValueError(f"the docs show {', '.join(absent)}, which no notebook has made in build/figures")
 
     copies = {docs / "notebooks" / f"{stem}.ipynb": _copy(executed[stem], stems) for stem in stems}
@@ -38,7 +44,9 @@ def publish(names: Sequence[str] = ()) -> list[Path]:
     for path, text in copies.items():
         places.write_whole(path, text)
     (docs / "figures").mkdir(exist_ok=True)
-    return [*copies, *(Path(shutil.copy(path, docs / "figures")) for path in figures)]
+    paths = [*copies, *(Path(shutil.copy(path, docs / "figures")) for path in shown)]
+    print(f"Wrote {len(paths)} files, {sum(path.stat().st_size for path in paths) / 1e6:.1f} MB, under docs/")
+    return 0
 
 
 _FIGURE = re.compile(r"""[("](?:docs/)?figures/([\w-]+\.(?:png|svg|pdf))""")
@@ -59,10 +67,11 @@ def _copy(notebook: nbformat.NotebookNode, published: list[str]) -> str:
 
     link = re.compile(r"\]\((?!#|\w+:)([^)#\s]+)")
     notebook.metadata.pop("widgets", None)
+    del notebook.metadata.returnscan["sources"]
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
             cell.source = link.sub(relink, cell.source)
-    for data in (output.get("data", {}) for output in pages.outputs(notebook)):
+    for data in (output.get("data", {}) for output in execution.outputs(notebook)):
         if "text/markdown" in data:
             data["text/markdown"] = link.sub(relink, data["text/markdown"])
     return nbformat.writes(notebook) + "\n"

@@ -5,7 +5,7 @@ import argparse
 import jax
 
 from returnscan.scan import native
-from returnscan.workbook import device, places
+from returnscan.workbook import device, places, provenance
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +16,11 @@ def run(args: argparse.Namespace) -> int:
     kernel = native.status()
     available = f"{kernel.isa} (this CPU runs {', '.join(kernel.isas)})"
     facts = {
-        "versions": ", ".join(f"{name} {version}" for name, version in device.versions().items()),
-        "commit": device.commit() or "not recorded by this install",
+        "versions": ", ".join(f"{name} {version}" for name, version in provenance.versions().items()),
+        "commit": provenance.commit() or "not recorded by this install",
         "device": f"{jax.default_backend()} x {jax.device_count()}: {device.hardware()}",
         "native kernel": available if kernel.available else f"not available: {kernel.reason}",
-        "workbook": places.home(),
+        "workbook": places.current().home,
         "results": places.build(),
     }
     for name, value in facts.items():

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# `make check-device`: the first run on a new device. It installs nothing, and writes only under the checkout.
+# Arguments: PYTHON DEVICE BUDGET, then options for `returnscan measure`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+python=$("$1" -c 'import sys; print(sys.executable)') device=$2 budget=$3
+shift 3
+# A CMake that pip installed lies beside the interpreter.
+export PATH="$(dirname "$python"):$PATH" PYTHONPATH="$PWD/lib${PYTHONPATH:+:$PYTHONPATH}"
+"$python" -c 'import sys
+from returnscan.workbook.device import choose
+try: choose(sys.argv[1])
+except ValueError as error: sys.exit(f"error: {error}")' "$device"
+
+echo "== Building the kernel"
+kernel=$PWD/build/kernel/$("$python" -c 'import jaxlib; print(jaxlib.__version__)')
+export RETURNSCAN_KERNEL=$kernel/libreturnscan_kernel.so
+mkdir -p "$kernel"
+if ! { cmake -S lib/native -B "$kernel" -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$python" &&
+  cmake --build "$kernel" --parallel 4; } >"$kernel.log" 2>&1; then
+  tail -n 20 "$kernel.log"
+  rm -rf "$kernel"
+  echo "The kernel did not build, so only the JAX methods are tested and timed."
+fi
+"$python" -m returnscan info
+
+echo "== Testing"
+"$python" -m pytest tests -m telling --device "$device" -q -rs -p no:cacheprovider
+
+if ((budget <= SECONDS)); then
+  echo "error: building and testing took $SECONDS s, which leaves nothing of BUDGET=$budget for timing" >&2
+  exit 1
+fi
+echo "== Timing, for up to $((budget - SECONDS)) s"
+"$python" -m returnscan measure --grid-only --budget $((budget - SECONDS)) "$@"

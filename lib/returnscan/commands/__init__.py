@@ -1,0 +1,39 @@
+"""The workbook's subcommands. Each has `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import math
+from typing import Any
+
+from returnscan.runner import parameters
+from returnscan.workbook import device, places, store
+
+CELL_TIMEOUT = 1800
+
+
+def add_run_arguments(parser: argparse.ArgumentParser, profile: str) -> None:
+    """The options that pick notebooks and say how they run."""
+    add = parser.add_argument
+    add("notebooks", nargs="*", metavar="NOTEBOOK", help="numbers or names (default: all)")
+    add("--profile", choices=places.PROFILES, default=profile, help="default: %(default)s")
+    add("--device", choices=device.DEVICES, default="cpu", help="default: %(default)s")
+    every = "set a parameter of every notebook that has it; may be repeated"
+    add("-p", "--parameter", action="append", default=[], metavar="NAME=VALUE", help=every)
+    again = "measure this table again, or `all`, though its code is unchanged; may be repeated"
+    add("--remeasure", action="append", default=[], metavar="TABLE", help=again)
+    limit = "the limit for one cell, or 0 for none (default: %(default)s)"
+    add("--timeout", type=int, default=CELL_TIMEOUT, metavar="SECONDS", help=limit)
+
+
+def plan(args: argparse.Namespace, names: list[str], **choices: Any) -> tuple[Any, places.Run]:
+    """The named notebooks with their parameters, and the record for them, as those options ask."""
+    overrides = {"device": args.device} | parameters.parse(args.parameter)
+    timeout = args.timeout if args.timeout > 0 else math.inf
+    run = places.current()._replace(
+        profile=args.profile, remeasure=args.remeasure, timeout=timeout, **choices
+    )
+    known = {t.name for source, *_, tables in store.everything(run) if source == "fresh" for t in tables}
+    if unknown := set(args.remeasure) - known - {"all"}:
+        raise ValueError(
+            f"no table {min(unknown)!r} is stored; there are {', '.join(sorted(known)) or 'none'}"
+        )
+    return parameters.plan(parameters.notebooks(names), args.profile, overrides), run

@@ -1,0 +1,1 @@
+"""Running notebooks and rendering their pages. No notebook imports this."""

@@ -1,0 +1,116 @@
+"""Bringing build/ up to date: each stale notebook is run, and its results are moved in if it succeeds."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import psutil
+from nbformat import NotebookNode
+
+from returnscan.runner import execution, pages, parameters
+from returnscan.workbook import device, places, process, provenance, store
+
+
+def figures(plan: dict[Path, dict[str, Any]], run: places.Run, *, force: bool = False) -> list[str]:
+    """Run the stale notebooks of a plan and write the index. Returns those that failed."""
+    for wanted in {values.get("device", "cpu") for values in plan.values()} - {"cpu"}:
+        process.call(device.choose, wanted)
+    build, failed = run.output, []
+    build.mkdir(parents=True, exist_ok=True)
+    for folder in build.glob(".staging-*"):  # of runs that were killed outright
+        if not ((owner := folder.name.split("-")[1]).isdigit() and psutil.pid_exists(int(owner))):
+            shutil.rmtree(folder, ignore_errors=True)
+    shared = [provenance.LIBRARY, provenance.environment(), provenance.of_files(pages.TEMPLATES.glob("*"))]
+    shared += [str(device.host()), os.environ.get("RETURNSCAN_ISA", ""), run.profile, *_stems()]
+    for source, values in plan.items():
+        inputs, began = [shared, source.read_text(encoding="utf-8"), values], time.monotonic()
+        notebook = _read(source.stem)
+        if notebook and not force and _is_current(notebook, inputs, run):
+            outcome = "up to date"
+        else:
+            try:
+                notebook = _run(source, values, inputs, run)
+            except ValueError as error:
+                failed.append(source.stem)
+                print(f"error: {error}{_keep_failure(source, error)}", file=sys.stderr)
+                continue
+            reused = ", ".join(notebook.metadata.returnscan.reused)
+            outcome = f"done in {time.monotonic() - began:.0f} s" + f", reusing {reused}" * bool(reused)
+        facts = notebook.metadata.returnscan
+        outcome += "; its timings were disturbed" * pages.is_disturbed(facts)
+        print(f"{source.stem}: {f'skipped: {facts.skipped}' if facts.skipped else outcome}", flush=True)
+    if done := executed():
+        places.write_whole(build / "html" / "index.html", pages.index(done))
+        print(f"Open {os.path.relpath(build / 'html' / 'index.html')}")
+    return failed
+
+
+def executed() -> dict[str, NotebookNode]:
+    """The workbook's notebooks that have been run, by name."""
+    return {stem: notebook for stem in _stems() if (notebook := _read(stem))}
+
+
+def _stems() -> list[str]:
+    return [source.stem for source in parameters.notebooks()]
+
+
+def _read(stem: str) -> NotebookNode | None:
+    """An executed notebook, unless it is absent, damaged, or not as the runner wrote it."""
+    try:
+        notebook = nbformat.read(places.build() / "notebooks" / f"{stem}.ipynb", as_version=4)
+        return notebook if notebook.metadata.pop("seal") == provenance.digest(notebook) else None
+    except Exception:  # nbformat's errors share no base class
+        return None
+
+
+def _is_current(notebook: NotebookNode, inputs: list[Any], run: places.Run) -> bool:
+    facts = notebook.metadata.returnscan
+    again = any(name in run.remeasure or "all" in run.remeasure for name in facts.stored)
+    return not again and facts.digest == _digest(facts, inputs, run)
+
+
+def _digest(facts: Any, inputs: list[Any], run: places.Run) -> str:
+    """A digest of what a notebook was given, the timings and sources that it read, and the files it made."""
+    timings: list[Any] = []
+    for _, path, configuration, tables in store.everything(run, timings.append) if facts.tables else []:
+        timings += [(path.name, configuration, table) for table in tables if table.name in facts.tables]
+    files = provenance.of_files(run.output / name for name in [*facts.sources, *facts.files])
+    return provenance.digest([inputs, timings, files])
+
+
+def _run(source: Path, values: dict[str, Any], inputs: list[Any], run: places.Run) -> NotebookNode:
+    build, stem, earlier = run.output, source.stem, executed()
+    with tempfile.TemporaryDirectory(prefix=f".staging-{os.getpid()}-", dir=build) as folder:
+        staging = Path(folder)
+        notebook = execution.execute(source, values, run._replace(output=staging))
+        places.write_whole(staging / "html" / f"{stem}.html", pages.page(notebook, stem, _stems()))
+        facts = notebook.metadata.returnscan
+        made = (path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
+        facts.files = sorted(name for name in made if not name.startswith("."))
+        owners = {name: other for other, done in earlier.items() for name in done.metadata.returnscan.files}
+        if taken := [name for name in facts.files if owners.get(name, stem) != stem]:
+            raise ValueError(f"{stem} and {owners[taken[0]]} both make {taken[0]}; rename one of the two")
+        for name in (name for name, owner in owners.items() if owner == stem):
+            (build / name).unlink(missing_ok=True)
+        for name in facts.files:
+            (build / name).parent.mkdir(parents=True, exist_ok=True)
+            (staging / name).replace(build / name)
+    facts.sources = [os.path.relpath(path, build.resolve()) for path in facts.sources]
+    facts.digest = _digest(facts, inputs, run)
+    notebook.metadata.seal = provenance.digest(nbformat.reads(nbformat.writes(notebook), as_version=4))
+    places.write_whole(build / "notebooks" / source.name, nbformat.writes(notebook) + "\n")
+    (build / "failed" / source.name).unlink(missing_ok=True)
+    return notebook
+
+
+def _keep_failure(source: Path, error: ValueError) -> str:
+    if not isinstance(error, execution.NotebookError) or error.notebook is None:
+        return ""
+    path = places.build() / "failed" / source.name
+    places.write_whole(path, nbformat.writes(error.notebook))
+    return f" (traceback in {os.path.relpath(path)})"

@@ -1,0 +1,57 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from returnscan.workbook import curves
+
+
+def test_crossovers_on_differing_grids():
+    flat = pd.Series(30.0, [1, 1000])
+    rising = pd.Series([2.0, 20, 200, 2e5], [2, 20, 200, 2e5])
+    assert curves.crossovers(rising, flat) == [pytest.approx((30, 30))]
+    assert curves.crossovers(rising, flat[:1]) == []  # nothing is extrapolated
+    assert curves.crossovers(pd.Series([29.0, 31, 29], [1, 10, 100]), flat) == []  # noise
+
+
+@pytest.mark.parametrize(("slowest", "rings"), [(1.5, 1), (2.5, 0)])
+def test_a_crossover_is_ringed_only_where_the_spreads_separate(slowest, rings):
+    x = [1, 1, 1, 100, 100, 100]
+    seconds = {"serial": [2.0] * 6, "native": [0.9, 1, slowest, 3.9, 4, 4.1]}
+    samples = pd.concat(pd.DataFrame({"x": x, "y": y, "method": m, "by": ""}) for m, y in seconds.items())
+    figure = curves.panels(samples, x="x", y="y", by="by", xlabel="", ylabel="", versus="serial")
+    found = [line.get_xydata()[0] for line in figure.axes[0].lines if line.get_label() == "crossover"]
+    assert [tuple(point) for point in found] == [pytest.approx((10, 2))] * rings
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "leader"),
+    [([1, 2], [3, 4], "a"), ([5, 6], [3, 4], "b"), ([1, 1, 3.5], [3, 4, 4], None), ([1], [3], None)],
+)
+def test_a_lead_needs_spreads_that_separate(a, b, leader):
+    assert (
+        curves.leader(pd.DataFrame({"method": ["a"] * len(a) + ["b"] * len(b), "seconds": a + b})) == leader
+    )
+
+
+def test_the_spread_is_the_range_of_few_samples_and_drops_the_tails_of_many():
+    assert curves.spread(np.arange(10)) == (0, 9) and curves.spread(np.arange(101)) == (10, 90)
+
+
+def test_speedup_compares_within_a_cell():
+    samples = pd.DataFrame({"n": [1, 1, 2, 2, 3], "method": list("ababb"), "seconds": [4, 2, 3, 6, 1]})
+    assert curves.speedup(samples, "a", ["n"]).speedup.tolist() == [1, 2, 1, 0.5]
+
+
+def test_the_device_to_describe():
+    rows = [
+        ("X, 1 core", "x-1.json", "committed", "", 1),
+        *(("X, 12 cores", "x-12.json", "committed", "", steps) for steps in (1, 2)),
+        ("Y (this machine)", "y.json", "fresh", "2026-02", 1),
+        ("Z (this machine)", "z.json", "fresh", "2026-01", 1),
+    ]
+    samples = pd.DataFrame(rows, columns=["device", "file", "source", "used_at", "steps"])
+    assert curves.describe(samples) == "Y (this machine)" and curves.describe(samples[:3]) == "X, 12 cores"
+    assert curves.describe(samples, "x 1") == curves.describe(samples, "x-1.json") == "X, 1 core"
+    for wanted, message in {"X": "fits 2 devices", "H100": "fits 0 devices.*Z"}.items():
+        with pytest.raises(ValueError, match=message):
+            curves.describe(samples, wanted)
