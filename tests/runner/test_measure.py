@@ -12,7 +12,7 @@ import pytest
 import returnscan
 from returnscan.cli import main
 from returnscan.runner import measure
-from returnscan.workbook import places
+from returnscan.workbook import device, places
 
 GRID = 'device = "cpu"\nepisodes = [1]\nmax_lengths = [3]\nshapes = [[4]]\nrepeats = 1\nseed = 0'
 STORE = """
@@ -51,8 +51,10 @@ def test_a_notebook_is_stopped_at_the_deadline_and_named(home, write_notebook, c
     assert "20_endless" in capsys.readouterr().out
 
 
-def test_a_budget_too_short_for_anything_says_so(write_notebook, capsys):
+def test_a_budget_too_short_for_anything_says_so(home, write_notebook, capsys):
     write_notebook("04_measurement", GRID)
+    other_code = (Path(__file__).parents[1] / "workbook/timings_version_1.json").read_text()
+    (home / f"data/timings/{device.configuration().slug}.json").write_text(other_code)
     assert main(["measure", "--budget", "0.5"]) == 1
     assert "no cell fits the time allowed" in capsys.readouterr().err
 

@@ -3,7 +3,7 @@ import pytest
 from returnscan.runner import parameters
 
 DEFAULTS = 'device = "cpu"\nsteps: int = 10\ntolerance = 1e-3\nsizes = [1, 2]\nname = "a"\nfast = False'
-DEFAULTS += "\nrepeats = 5\nshapes: list[list[int]] = [[1]]\nlevel: float = 3\noptions = {}\nanything = None"
+DEFAULTS += "\nrepeats = 5\nshapes: list[list[int]] = [[1]]\nlevel = 3\noptions = {}\nanything = None"
 
 
 def test_overrides_beat_the_profile_and_the_profile_the_defaults(home, write_notebook):

@@ -36,8 +36,8 @@ def test_an_edit_to_what_is_timed_measures_again_and_one_to_the_drawing_does_not
     home, write_notebook, capsys
 ):
     (home / "imported.py").write_text("def one(): return 1")
-    (home / "script.py").write_text("def ten(): return 10")
-    work = "from imported import one\n%run script.py\ndef work(): return one() + ten()"
+    (home / "script.py").write_text("class Ten: value = 10")
+    work = "from imported import one\n%run script.py\ndef work(): return one() + Ten.value"
     write_notebook("01_a", "", SETUP, work, STORE)
     assert main(["figures"]) == 0
     before = stored(home)
@@ -54,8 +54,22 @@ def test_an_edit_to_what_is_timed_measures_again_and_one_to_the_drawing_does_not
     assert main(["figures"]) == 0 and stored(home)["first"][1] == 111
     (home / "imported.py").write_text("def one(): return 1 + 1")
     assert main(["figures"]) == 0 and stored(home)["first"][1] == 112
-    (home / "script.py").write_text("def ten(): return 20")
+    (home / "script.py").write_text("class Ten: value = 20")
     assert main(["figures"]) == 0 and stored(home)["first"][1] == 122
+
+
+def test_two_measurements_under_one_name_in_one_cell_are_told_apart(home, write_notebook):
+    both = 'found = [wb.stored("t", lambda: pd.DataFrame({"x": [x]})).x[0] for x in (1, 2)]'
+    write_notebook("01_a", "", SETUP, both, "assert found == [1, 2]")
+    assert main(["figures"]) == 0
+
+
+def test_a_module_saved_during_its_measurement_is_measured_again(home, write_notebook):
+    (home / "imported.py").write_text("VALUE = 1")
+    work = "import imported\ndef work(): open('imported.py', 'w').write('VALUE = 22'); return imported.VALUE"
+    write_notebook("01_a", "", SETUP, work, STORE)
+    assert main(["figures"]) == 0 and stored(home)["first"][1] == 1
+    assert main(["figures"]) == 0 and stored(home)["first"][1] == 22
 
 
 def test_an_edit_to_the_library_measures_again(home, write_notebook, tmp_path):

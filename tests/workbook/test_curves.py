@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from returnscan.workbook import curves
+from returnscan.workbook import curves, device
 
 
 def test_crossovers_on_differing_grids():
@@ -51,6 +51,8 @@ def test_the_device_to_describe():
     ]
     samples = pd.DataFrame(rows, columns=["device", "file", "source", "used_at", "steps"])
     assert curves.describe(samples) == "Y (this machine)" and curves.describe(samples[:3]) == "X, 12 cores"
+    samples.loc[5] = ["Recorded here", f"{device.configuration().slug}.json", "committed", "2026-03", 1]
+    assert curves.describe(samples) == "Recorded here"
     assert curves.describe(samples, "x 1") == curves.describe(samples, "x-1.json") == "X, 1 core"
     for wanted, message in {"X": "fits 2 devices", "H100": "fits 0 devices.*Z"}.items():
         with pytest.raises(ValueError, match=message):

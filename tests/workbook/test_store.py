@@ -19,7 +19,7 @@ def table(seconds):
 @pytest.fixture
 def headless(home, monkeypatch):
     """As in a notebook that a program runs, whose cells do not change."""
-    monkeypatch.setattr(provenance, "caller", lambda in_library: "the same cells")
+    monkeypatch.setattr(provenance, "caller", lambda: "the same cells")
 
 
 def never():
@@ -77,6 +77,15 @@ def test_a_table_is_not_served_for_other_code(home, headless, monkeypatch, chang
     assert wb.stored("t", table(2.0)).seconds[0] == 2.0
 
 
+def test_other_cells_keep_their_own_table_until_the_library_changes(home, monkeypatch):
+    for cells, measure, seconds in [("A", table(1.0), 1), ("B", table(2.0), 2), ("A", never, 1)]:
+        monkeypatch.setattr(provenance, "caller", lambda cells=cells: cells)
+        assert wb.stored("t", measure).seconds[0] == wb.timings("t").seconds[0] == seconds
+    monkeypatch.setattr(provenance, "LIBRARY", "edited")
+    wb.stored("t", table(3.0))
+    assert len(timing_file.read(next((home / "build/timings").iterdir()))[1]) == 1
+
+
 def test_a_version_1_table_is_kept_whole_but_not_served(home, headless):
     configuration, [old] = timing_file.read(Path(__file__).parent / "timings_version_1.json")
     path = home / f"build/timings/{device.configuration().slug}.json"
@@ -120,12 +129,14 @@ def test_a_disturbed_table_is_marked_wherever_it_is_drawn(home, monkeypatch, cap
     samples = wb.stored("t", table(1.0))
     everywhere = wb.timings("t")
     assert everywhere.disturbed[0] == everywhere.device[0].endswith("disturbed)") == marked
-    for drawn in (samples, everywhere, None):
+    for drawn in (samples, everywhere, [samples, everywhere], None):
         figure = plt.figure()
         wb.show(figure, "figure", alt="Nothing", timings=drawn)
         words = " ".join(" ".join(text.get_text() for text in figure.texts).split())
         assert ("DISTURBED: other work took 30%" in words) == marked
         assert drawn is None or wb.hardware() in words
+    with pytest.raises(ValueError, match="or a list of them"):
+        wb.show(plt.figure(), "figure", alt="Nothing", timings=pd.concat([samples, everywhere]))
     capsys.readouterr()
     wb.answer("Fast.")
     assert ("DISTURBED" in capsys.readouterr().out) == marked

@@ -29,7 +29,7 @@ def clock(home, monkeypatch):
     clock.perf_counter = clock.time
     monkeypatch.setattr(timing, "time", clock)
     monkeypatch.setattr(schedule, "time", clock)
-    monkeypatch.setattr(provenance, "caller", lambda in_library: "the same cells")
+    monkeypatch.setattr(provenance, "caller", lambda: "the same cells")
     return clock
 
 
@@ -49,13 +49,13 @@ def test_sampling_goes_on_until_the_median_is_steady_or_the_time_is_spent(clock)
     def noisy(width):
         return clock.costing(iter(np.random.default_rng(0).uniform(0.006, 0.006 + width, 10**4)))
 
-    assert len(wb.time_calls({"steady": noisy(0)})) == 5
+    assert len(wb.time_calls({"steady": noisy(0)}, None)) == 5
     began = clock.now
-    assert len(wb.time_calls({"settles": noisy(0.001)})) > 5 and clock.now - began < 1
+    assert len(wb.time_calls({"settles": noisy(0.001)}, None)) > 5 and clock.now - began < 1
     began = clock.now
-    counts = wb.time_calls({"never": noisy(0.02), "slow": clock.costing(1)}).label.value_counts()
+    counts = wb.time_calls({"never": noisy(0.02), "slow": clock.costing(1)}, None).label.value_counts()
     assert counts["never"] > 20 and counts["slow"] == 5 and 8 < clock.now - began < 8.5
-    assert len(wb.time_calls({"never": noisy(0.02)}, repeats=3)) == 3
+    assert len(wb.time_calls({"never": noisy(0.02)})) == 5 and wb.time_calls({}).empty
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_sampling_goes_on_until_the_median_is_steady_or_the_time_is_spent(clock)
     [
         (lambda: wb.time_calls({"mine": np.ones(3)}), "'mine' is a ndarray, not a function"),
         (lambda: wb.time_calls(lambda: 1), "a dict of names and functions"),
-        (lambda: wb.time_calls({}), "a dict of names and functions"),
+        (lambda: wb.benchmark("t", dict, [{"n": 1, "k": 2}, {"n": 1}]), "the same keys"),
         (lambda: wb.time_calls({"a": int}, 2.5), "repeats is 2.5"),
         (lambda: wb.benchmark("t", {"a": int}), "a function that gives the contenders"),
         (lambda: wb.benchmark("t", dict, [10, 20]), "must list dicts"),
@@ -160,3 +160,18 @@ def test_a_whole_table_is_kept_until_its_successor_is_whole(clock, handed, home)
     handed(deadline=clock.now + 1000, remeasure=[])
     growing(clock, seen := [])()
     assert 10 not in seen and [table["missing"] for table in in_file(home)] == [[]]
+
+
+def test_without_a_budget_no_forecast_leaves_a_cell_out(clock, handed):
+    handed(timeout=1800)
+    cells = [{"n": 1, "chunk": "auto"}, {"n": 10**9, "chunk": 64}]
+    samples = wb.benchmark("t", lambda **_: {"flat": clock.costing(1)}, cells, repeats=1)
+    assert samples.n.tolist() == [1, 10**9]
+
+
+def test_a_timeout_leaves_out_a_contender_that_would_pass_it(clock):
+    def race(steps):
+        return {"scan": clock.costing(0.2), "loop": clock.costing(steps)}
+
+    [samples] = schedule.measure(schedule.Plan("t", race, [{"steps": 1}, {"steps": 10}], 1, {}), timeout=30)
+    assert samples[["steps", "method"]].to_numpy().tolist() == [[1, "scan"], [1, "loop"], [10, "scan"]]

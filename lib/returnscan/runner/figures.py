@@ -25,7 +25,7 @@ def figures(plan: dict[Path, dict[str, Any]], run: places.Run, *, force: bool = 
     for folder in build.glob(".staging-*"):  # of runs that were killed outright
         if not ((owner := folder.name.split("-")[1]).isdigit() and psutil.pid_exists(int(owner))):
             shutil.rmtree(folder, ignore_errors=True)
-    shared = [provenance.LIBRARY, provenance.environment(), provenance.of_files(pages.TEMPLATES.glob("*"))]
+    shared = [*provenance.shared().values(), provenance.of_files(pages.TEMPLATES.glob("*"))]
     shared += [str(device.host()), os.environ.get("RETURNSCAN_ISA", ""), run.profile, *_stems()]
     for source, values in plan.items():
         inputs, began = [shared, source.read_text(encoding="utf-8"), values], time.monotonic()
@@ -84,7 +84,7 @@ def _digest(facts: Any, inputs: list[Any], run: places.Run) -> str:
 
 
 def _run(source: Path, values: dict[str, Any], inputs: list[Any], run: places.Run) -> NotebookNode:
-    build, stem, earlier = run.output, source.stem, executed()
+    build, stem, earlier, began = run.output, source.stem, executed(), time.time()
     with tempfile.TemporaryDirectory(prefix=f".staging-{os.getpid()}-", dir=build) as folder:
         staging = Path(folder)
         notebook = execution.execute(source, values, run._replace(output=staging))
@@ -100,8 +100,9 @@ def _run(source: Path, values: dict[str, Any], inputs: list[Any], run: places.Ru
         for name in facts.files:
             (build / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(build / name)
+    edited = any(os.path.exists(path) and os.path.getmtime(path) > began for path in facts.sources)
     facts.sources = [os.path.relpath(path, build.resolve()) for path in facts.sources]
-    facts.digest = _digest(facts, inputs, run)
+    facts.digest = None if edited else _digest(facts, inputs, run)
     notebook.metadata.seal = provenance.digest(nbformat.reads(nbformat.writes(notebook), as_version=4))
     places.write_whole(build / "notebooks" / source.name, nbformat.writes(notebook) + "\n")
     (build / "failed" / source.name).unlink(missing_ok=True)

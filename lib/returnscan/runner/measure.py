@@ -6,11 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from returnscan.runner import parameters
-from returnscan.workbook import device, grid, places, process, schedule, timing_file
+from returnscan.workbook import device, grid, places, process, provenance, schedule, store, timing_file
 
 GRID_NOTEBOOK = "04_measurement"
 
@@ -18,7 +19,8 @@ GRID_NOTEBOOK = "04_measurement"
 def measure(plan: dict[Path, dict[str, Any]], run: places.Run, platform: str, isa: str | None) -> Path:
     """Measure a plan's notebooks into this configuration's timing file, and say what did not fit."""
     options: dict[str, Any] = {"env": run.environment()}
-    path = run.timings / f"{process.call(_check, platform, isa, **options)}.json"
+    slug, code = process.call(_check, platform, isa, **options)
+    path, began = run.timings / f"{slug}.json", datetime.now(UTC).isoformat()
     left_out, grids = [], []
     for source, values in sorted(plan.items(), key=lambda item: item[0].stem != GRID_NOTEBOOK):
         if source.stem == GRID_NOTEBOOK:
@@ -31,10 +33,18 @@ def measure(plan: dict[Path, dict[str, Any]], run: places.Run, platform: str, is
                 process.call(_record, platform, grids, timeout=limit, **options)
         elif (cells := cells_to_measure(source)) and not _execute(source, values, run, cells):
             left_out.append(f"{source.stem}: the tables that it had not finished")
-    tables = timing_file.read(path)[1] if path.exists() else []
+    tables = [
+        table
+        for table in (timing_file.read(path)[1] if path.exists() else [])
+        if code.items() <= table.code.items() and table.profile == run.profile
+        if table.measured_at > began or not {table.name, "all"} & set(run.remeasure)
+    ]
     latest = {table.name: table for table in sorted(tables, key=lambda table: table.used_at)}
     left_out += [line for table in latest.values() for line in table.omissions()]
-    left_out += [f"{one.name}: every cell" for one in grids if one.name not in latest]
+    begun = [(table.name, table.settings) for table in tables]
+    left_out += [
+        f"{one.name}: every cell" for one in grids if (one.name, store.plain(one.settings)) not in begun
+    ]
     if left_out:
         print("Left out, for want of time (--budget takes up from here):", *left_out, sep="\n  ")
     if not tables:
@@ -69,13 +79,13 @@ def _execute(source: Path, values: dict[str, Any], run: places.Run, cells: int) 
     return True
 
 
-def _check(platform: str, isa: str | None) -> str:
+def _check(platform: str, isa: str | None) -> tuple[str, dict[str, str]]:
     device.choose(platform)
     if isa and device.configuration().isa != isa:
         raise ValueError(f"the kernel cannot run {isa} here; `returnscan info` lists what it can")
-    return device.configuration().slug
+    return device.configuration().slug, provenance.shared()
 
 
 def _record(platform: str, grids: list[schedule.Plan]) -> None:
     device.choose(platform)
-    schedule.measure(*grids)
+    schedule.measure(*grids, timeout=places.current().timeout)

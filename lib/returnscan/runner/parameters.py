@@ -42,13 +42,13 @@ def defaults(notebook: Path) -> dict[str, Any]:
 
 
 def _declarations(notebook: Path) -> dict[str, tuple[Any, bool]]:
-    """Each parameter's default, and whether it is whole: by its annotation, or else by being an integer."""
+    """Each parameter's default, and whether its numbers are whole: `repeats`, and any annotated `int`."""
     source, found = next((text for text, tags in cells(notebook) if "parameters" in tags), ""), {}
     try:
         for statement in ast.parse(source).body:
             match statement:
                 case ast.Assign([ast.Name(name)], value):
-                    found[name] = (literal := ast.literal_eval(value)), type(literal) is int
+                    found[name] = ast.literal_eval(value), name == "repeats"
                 case ast.AnnAssign(ast.Name(name), annotation, ast.expr() as value):
                     kind = ast.unparse(annotation)
                     found[name] = ast.literal_eval(value), "int" in kind and "float" not in kind

@@ -23,7 +23,7 @@ def _counters() -> tuple[float, float, float]:
 
 @contextlib.contextmanager
 def watch(worst: dict[str, float]) -> Iterator[None]:
-    """Raise `worst["steal"]` and `worst["others"]` to their shares of the block's time. Only Linux counts."""
+    """Put the block's shares of `steal` and `others` in `worst`, if they are worse. Only Linux counts."""
     try:
         before = _counters()
     except (AttributeError, OSError, TypeError, ValueError):
@@ -31,5 +31,6 @@ def watch(worst: dict[str, float]) -> Iterator[None]:
     yield
     if before:
         seconds, steal, others = (now - then for now, then in zip(_counters(), before, strict=True))
-        for name, lost in {"steal": steal, "others": others}.items():
-            worst[name] = max(worst.get(name, 0.0), round(lost / max(seconds, _SHORTEST), 3))
+        shares = [round(max(lost, 0) / max(seconds, _SHORTEST), 3) for lost in (steal, others)]
+        if sum(shares) >= sum(worst.values()):
+            worst.update(steal=shares[0], others=shares[1])

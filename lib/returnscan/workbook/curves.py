@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from matplotlib import ticker
 
+from returnscan.workbook.device import configuration
 from returnscan.workbook.display import COLOURS
 from returnscan.workbook.store import timings
 
@@ -49,7 +50,8 @@ def describe(samples: pd.DataFrame, wanted: str = "") -> str:
     """
     devices = samples.drop_duplicates("device").set_index("device")
     if not wanted:
-        fresh = devices[devices["source"] == "fresh"].sort_values("used_at")
+        here = (devices["source"] == "fresh") | (devices["file"] == f"{configuration().slug}.json")
+        fresh = devices[here].sort_values("used_at")
         cells = samples.drop_duplicates(["device", "steps"]).groupby("device", sort=False).size()
         return fresh.index[-1] if len(fresh) else cells.idxmax()
     found = [label for label, file in devices["file"].items() if _words(wanted) <= _words(f"{label} {file}")]

@@ -73,7 +73,7 @@ def show(figure: Any, name: str, *, alt: str, caption: str = "", timings: Any = 
     """Display and close a matplotlib figure or seaborn grid, with alt text and a Markdown caption.
 
     Except in a live kernel it is also written to build/figures/`name`.png, .svg and .pdf, so `name` must be
-    unique in the workbook. `timings` is the table that it draws, whose runs are then named in the picture.
+    unique in the workbook. `timings` is the table or tables drawn, whose runs the picture then names.
     Without it, the picture names any disturbed table that the notebook holds.
     """
     import matplotlib.pyplot as plt
@@ -107,11 +107,14 @@ def show(figure: Any, name: str, *, alt: str, caption: str = "", timings: Any = 
         shell.markdown(caption, "caption")
 
 
-def _runs(table: Any) -> list[str]:
-    try:
-        return [run] if (run := table.attrs.get("provenance")) else list(table["provenance"].unique())
-    except (AttributeError, KeyError):
-        raise ValueError("timings must be a table as `benchmark`, `stored` or `timings` gave it") from None
+def _runs(tables: Any) -> list[str]:
+    runs = []
+    for table in tables if isinstance(tables, list) else [tables]:
+        whole = getattr(table, "attrs", {}).get("provenance")
+        runs += [whole] if whole else list(getattr(table, "provenance", [None]))
+    if not all(isinstance(run, str) for run in runs):
+        raise ValueError("timings must be a table from `benchmark`, `stored` or `timings`, or a list of them")
+    return list(dict.fromkeys(runs))
 
 
 def say(markdown: str) -> None:

@@ -37,7 +37,7 @@ def accumulated_plan(episodes: Sequence[int], max_lengths: Sequence[int], repeat
         for count, length in itertools.product(episodes, max_lengths)
     ]
     settings = {"episodes": episodes, "max_lengths": max_lengths, "repeats": repeats, "seed": seed}
-    return Plan("accumulated_return", partial(_tape_race, seed), cells, repeats, settings, True)
+    return Plan("accumulated_return", partial(_tape_race, seed), cells, repeats, settings)
 
 
 def gae_plan(shapes: Sequence[Sequence[int]], repeats: int, seed: int) -> Plan:
@@ -46,7 +46,7 @@ def gae_plan(shapes: Sequence[Sequence[int]], repeats: int, seed: int) -> Plan:
         raise ValueError(f"shapes is {shapes}; it must list [T, B] batches and [T] tapes")
     cells = [{"T": shape[0], "B": math.prod(shape[1:]), "steps": math.prod(shape)} for shape in shapes]
     settings = {"shapes": shapes, "peers": jobs.installed("rlax"), "repeats": repeats, "seed": seed}
-    return Plan("gae", partial(_gae_race, seed), cells, repeats, settings, True)
+    return Plan("gae", partial(_gae_race, seed), cells, repeats, settings)
 
 
 def random_tape(episodes: int, max_length: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

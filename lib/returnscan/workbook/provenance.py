@@ -3,13 +3,15 @@
 import contextlib
 import functools
 import hashlib
-import inspect
+import itertools
 import json
 import os
 import platform
+import re
 import site
 import sys
 import sysconfig
+import time
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +22,7 @@ from returnscan.scan import native
 from returnscan.workbook import places, process, shell
 
 PACKAGE = Path(returnscan.__file__).resolve().parent
+_BEGAN, _REQUESTS = time.time(), itertools.count()
 
 
 def versions() -> dict[str, str]:
@@ -58,35 +61,38 @@ def of_files(paths: Iterable[Path]) -> str:
 LIBRARY = of_files([*PACKAGE.rglob("*.py"), native.path()])
 
 
-def environment() -> str:
-    """A digest of the installed packages, the settings of JAX and XLA, and the workbook's data."""
+def shared() -> dict[str, str]:
+    """Digests of the library, and of its environment: packages, the variables of JAX and XLA, and data/."""
     # setuptools adds a folder of its own copies to the path, in the processes that happen to import it.
     installed = metadata.distributions(path=[folder for folder in sys.path if not folder.endswith("_vendor")])
     packages = sorted({package.read_text("RECORD") or str(package.version) for package in installed})
     flags = {name: value for name, value in os.environ.items() if name.startswith(("JAX_", "XLA_"))}
     data = places.current().home / "data"
     files = [p for p in data.rglob("*") if p.relative_to(data).parts[0] not in ("profiles", "timings")]
-    return digest([platform.python_version(), packages, flags, of_files(files)])
+    return {"library": LIBRARY, "environment": digest([sys.version, packages, flags, of_files(files)])}
 
 
 def own_files() -> list[str]:
-    """The reader's own source files in use: what was imported or `%run`, and is no installed package's."""
-    files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
-    for value in filter(callable, list(shell.current().user_ns.values()) if shell.current() else []):
-        if inspect.isfunction(function := inspect.unwrap(value)):
-            files.add(function.__code__.co_filename)
+    """The reader's own code: modules that no package installed, and scripts that a cell names to `%run`."""
+    modules = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+    words = {word for cell in shell.cells() for word in re.findall(r"[\w./-]+", cell)}
+    scripts = {word if word.endswith((".py", ".ipy")) else f"{word}.py" for word in words}
     installed = (*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib"), PACKAGE)
     apart = tuple(f"{folder}{os.sep}" for folder in installed)
-    return sorted(os.path.abspath(f) for f in files if f and not f.startswith(apart) and os.path.isfile(f))
+    files = {os.path.abspath(file) for file in modules | scripts if file and os.path.isfile(file)}
+    return sorted(file for file in files if not file.startswith(apart))
 
 
-def caller(in_library: bool) -> str | None:
-    """A digest of the cells run so far and the reader's own files, unless all that is timed is `in_library`.
+def of_own_files() -> str:
+    """A digest of `own_files`. One saved since this process began may not be what it runs, so differs."""
+    return digest([(of_files([Path(file)]), os.path.getmtime(file) > _BEGAN) for file in own_files()])
 
-    None where it cannot be known: in a live kernel, whose state is more than its cells, or a plain program.
+
+def caller() -> str | None:
+    """A digest of the cells run so far, and of how many tables they have asked for.
+
+    None where nothing may be reused: in a live kernel, whose state is more than its cells, or a script.
     """
-    if in_library and (shell.is_headless() or places.under_runner()):
-        return "none"
-    if shell.is_headless():
-        return digest([shell.current().history_manager.input_hist_raw, of_files(map(Path, own_files()))])
+    if shell.is_headless() or places.under_runner():
+        return digest([shell.cells() or sys.orig_argv[1:], next(_REQUESTS)])
     return None

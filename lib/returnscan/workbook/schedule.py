@@ -1,5 +1,6 @@
 """A race on each cell of a grid: in what order, within what time, and saved after each cell."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -14,14 +15,13 @@ Cell = dict[str, Any]
 
 
 class Plan(NamedTuple):
-    """A table to measure: the arguments of `benchmark`, and whether all that it runs is in this library."""
+    """A table to measure: the arguments of `benchmark`."""
 
     name: str
     race: Callable[..., Race | Mapping[str, Any]]
     cells: Sequence[Cell]
     repeats: int
     settings: dict[str, Any]
-    in_library: bool = False
 
 
 def benchmark(
@@ -41,8 +41,8 @@ def benchmark(
     return measure(Plan(name, race, cells, repeats, settings | {"cells": cells, "repeats": repeats}))[0]
 
 
-def measure(*plans: Plan) -> list[pd.DataFrame]:
-    """Each plan's table, with what it lacks measured now, as far as the run's deadline allows."""
+def measure(*plans: Plan, timeout: float = math.inf) -> list[pd.DataFrame]:
+    """Each plan's table, completed as far as the run's deadline and `timeout` seconds for a cell allow."""
     run, sheets = places.current(), [_Sheet(plan) for plan in plans]
     turns = [(rank, sheet, cell) for sheet in sheets for rank, cell in enumerate(_outline_first(sheet.cells))]
     turns.sort(key=lambda turn: (bool(turn[1].samples(turn[2])), turn[0]))
@@ -50,8 +50,8 @@ def measure(*plans: Plan) -> list[pd.DataFrame]:
         queue = [(sheet, cell) for _, sheet, cell in turns if sheet.lacks(cell) != []]
         for done, (sheet, cell) in enumerate(queue):
             if (left := run.deadline - time.time()) > 0:
-                share = min(left / (len(queue) - done), run.timeout / 4)
-                sheet.fill(cell, left=min(left, run.timeout), share=share)
+                share = min(left / (len(queue) - done), timeout / 4)
+                sheet.fill(cell, left=min(left, timeout), share=share)
     return [store.hand_out(sheet.table, reused=sheet.reused) for sheet in sheets]
 
 
@@ -79,10 +79,12 @@ class _Sheet:
         flat = (isinstance(cell, dict) and all(map(pd.api.types.is_scalar, cell.values())) for cell in cells)
         if not cells or not all(flat):
             raise ValueError(f"cells is {cells}; it must list dicts of numbers and text, like {{'T': 10}}")
-        if taken := {"method", "repeat", "seconds", "first_call_seconds"} & set().union(*cells):
+        if any(cell.keys() != cells[0].keys() for cell in cells):
+            raise ValueError(f"cells is {cells}; every cell needs the same keys")
+        if taken := {"method", "repeat", "seconds", "first_call_seconds"} & cells[0].keys():
             raise ValueError(f"a cell may not hold {min(taken)!r}, which is a column of the samples")
         self.plan, self.cells = plan, [cell for i, cell in enumerate(cells) if cell not in cells[:i]]
-        blank = store.blank(plan.name, plan.settings, plan.in_library)
+        blank = store.blank(plan.name, plan.settings)
         found = store.reusable(blank)
         self.table = found or blank._replace(missing=[[cell, None] for cell in self.cells])
         self.reused = found is not None
@@ -99,7 +101,7 @@ class _Sheet:
         """Seconds to compile a contender and to run it, if its time grows no faster than the cell's sizes."""
         sizes, calls, compiles = _sizes(cell), [], []
         for row in (row for row in self.rows if row["method"] == method):
-            calls.append(row["seconds"] * max([1, *(sizes[key] / (row.get(key) or 1) for key in sizes)]))
+            calls.append(row["seconds"] * max([1, *(sizes[key] / _sizes(row).get(key, 1) for key in sizes)]))
             compiles.append(row["first_call_seconds"] - row["seconds"])
         return max(compiles, default=0), min(calls, default=0) * (self.plan.repeats + 2)
 
@@ -124,4 +126,4 @@ class _Sheet:
         lacking = [name for name in contenders if name not in fitting]
         missing = [[one, lacking if one == cell else self.lacks(one)] for one in self.cells]
         table = self.table._replace(contention=shares, missing=[entry for entry in missing if entry[1] != []])
-        self.table, self.reused = store.save(table, pd.DataFrame(self.rows), self.plan.in_library), False
+        self.table, self.reused = store.save(table, pd.DataFrame(self.rows)), False

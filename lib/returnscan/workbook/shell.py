@@ -27,6 +27,11 @@ def is_live() -> bool:
     return current() is not None and not is_headless()
 
 
+def cells() -> list[str]:
+    """The source of every cell that the shell has run."""
+    return current().history_manager.input_hist_raw if current() else []
+
+
 def markdown(text: str, role: str) -> None:
     """Display prose. Its role is its CSS class on a page."""
     from IPython.display import display

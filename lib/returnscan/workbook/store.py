@@ -27,21 +27,21 @@ def stored(name: str, measure: Callable[[], pd.DataFrame], /, **settings: Any) -
     """
     if not callable(measure):
         raise TypeError(f"measure is a {type(measure).__name__}; pass the function, not what it returns")
-    table = blank(name, settings, in_library=False)
+    table = blank(name, settings)
     if found := reusable(table):
         return hand_out(found, reused=True)
     shares: dict[str, float] = {}
     with contention.watch(shares):
         frame = measure()
-    return hand_out(save(table._replace(contention=shares), frame, in_library=False), reused=False)
+    return hand_out(save(table._replace(contention=shares), frame), reused=False)
 
 
 def timings(name: str) -> pd.DataFrame:
     """The table `name` from every stored device: those in data/timings, then this machine's.
 
-    It gains DEVICE_COLUMNS and RUN_COLUMNS; `device` is a unique label, which also says if the table is
-    disturbed. A file in data/timings gives the latest table of its largest profile, and one of this machine's
-    the table last used. A damaged file is named and left out.
+    It gains DEVICE_COLUMNS and RUN_COLUMNS; `device` is a unique label, which also says what is amiss
+    with the table. A file in data/timings gives the latest table of its largest profile, and one of this
+    machine's the table last used. A damaged file is named and left out.
     """
     shell.report(tables=[name])
     frames: dict[str, pd.DataFrame] = {}
@@ -54,6 +54,7 @@ def timings(name: str) -> pd.DataFrame:
         table = max(drawable, key=lambda t: (fresh or places.PROFILES.index(t.profile), t.used_at))
         other_code = fresh and table.code.get("library") != provenance.LIBRARY
         marks = {"this machine": fresh, "earlier code": other_code, "disturbed": table.disturbed}
+        marks["unfinished"] = bool(table.missing)
         label = f"{machine.label} ({', '.join(filter(marks.get, marks))})".removesuffix(" ()")
         label += f" [{path.stem}]" * (label in frames)
         where = [label, source, path.name, machine.platform, machine.hardware, machine.cores, machine.isa]
@@ -79,13 +80,13 @@ def everything(run: places.Run, on_damage: Callable[[str], object] = str) -> Ite
                 on_damage(str(error))
 
 
-def blank(name: str, settings: dict[str, Any], in_library: bool) -> Table:
+def blank(name: str, settings: dict[str, Any]) -> Table:
     """A table with no rows yet, for the code that is running now."""
     if not isinstance(name, str):
         raise TypeError(f"a table's name is text, not a {type(name).__name__}")
     about = (places.current().profile, plain(settings), provenance.versions(), provenance.commit())
-    code = {"library": provenance.LIBRARY, "environment": provenance.environment()}
-    return Table(name, *about, [], [], code=code | {"caller": provenance.caller(in_library)})
+    code = {**provenance.shared(), "files": provenance.of_own_files(), "caller": provenance.caller()}
+    return Table(name, *about, [], [], code=code)
 
 
 def reusable(wanted: Table) -> Table | None:
@@ -95,15 +96,14 @@ def reusable(wanted: Table) -> Table | None:
     return same[-1] if same and not refused else None
 
 
-def save(table: Table, frame: pd.DataFrame, in_library: bool) -> Table:
+def save(table: Table, frame: pd.DataFrame) -> Table:
     """Store `table` with these rows."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"measure() returned a {type(frame).__name__}; it must return a DataFrame")
     if taken := [column for column in frame.columns if column in DEVICE_COLUMNS]:
         raise ValueError(f"table {table.name!r} has the columns {taken}, which timings() adds; rename them")
     rows = plain(frame.astype(object).where(frame.notna(), None).to_numpy().tolist())
-    # Measuring may have imported more of the reader's modules. The library is as it was when that began.
-    code = {**table.code, "caller": provenance.caller(in_library)}
+    code = {**table.code, "files": provenance.of_own_files()}  # measuring may have imported more
     table = table._replace(columns=list(map(str, frame.columns)), rows=rows, code=code, measured_at=_now())
     timing_file.check(table)
     return _write(table)
@@ -156,10 +156,16 @@ def _own_tables() -> list[Table]:
 
 
 def _write(table: Table) -> Table:
-    """Replace the table of the same key; but a whole one stays in the file until its successor is whole."""
-    table = table._replace(used_at=_now())
-    kept = [old for old in _own_tables() if old.key != table.key or (table.missing and not old.missing)]
-    timing_file.write(_own_path(), device.configuration(), [*kept, table])
+    """Replace the tables of the same key, but for a few of other cells, and a whole one while this is not."""
+    table, tables = table._replace(used_at=_now()), _own_tables()
+
+    def stays(old: Table) -> bool:
+        differences = {part for part in table.code if old.code.get(part) != table.code[part]}
+        return bool((differences == {"caller"} and old.code["caller"]) or (table.missing and not old.missing))
+
+    kept = [old for old in tables if old.key == table.key and stays(old)][-8:]
+    others = [old for old in tables if old.key != table.key]
+    timing_file.write(_own_path(), device.configuration(), [*others, *kept, table])
     return table
 
 

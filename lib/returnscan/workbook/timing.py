@@ -69,25 +69,25 @@ def run(race: Race, repeats: int = 5, patience: float | None = None, /, **cell: 
     facts = {name: {"first_call_seconds": first[name], **one.facts()} for name, one in field.items()}
     return pd.DataFrame(
         {**cell, "method": name, "repeat": repeat, "seconds": seconds[repeat], **facts[name]}
-        for repeat in range(max(map(len, samples.values())))
+        for repeat in range(max(map(len, samples.values()), default=0))
         for name, seconds in samples.items()
         if repeat < len(seconds)
     )
 
 
-def time_calls(calls: Mapping[str, Call], repeats: int | None = None) -> pd.DataFrame:
+def time_calls(calls: Mapping[str, Call], repeats: int | None = 5) -> pd.DataFrame:
     """Time zero-argument callables, unchecked: a row of `label`, `repeat` and `seconds` for each sample.
 
-    Each gets `repeats` samples, or by default 5 and then more until the medians are steady.
+    Each gets `repeats` samples, or with None, 5 and then more until the medians are steady.
     """
     unchecked = {name: one._replace(answer=None) for name, one in contenders(Race(calls)).items()}
     samples = run(Race(unchecked)) if repeats is None else run(Race(unchecked), repeats, 0)
-    return samples.rename(columns={"method": "label"})[["label", "repeat", "seconds"]]
+    return samples.rename(columns={"method": "label"}).reindex(columns=["label", "repeat", "seconds"])
 
 
 def contenders(race: Race) -> dict[str, Contender]:
     """A race's contenders, with each bare callable made a `Contender`."""
-    if not isinstance(race.contenders, Mapping) or not race.contenders:
+    if not isinstance(race.contenders, Mapping):
         raise TypeError("the contenders must be a dict of names and functions, as in {'mine': lambda: f(x)}")
     found = {name: c if isinstance(c, Contender) else Contender(c) for name, c in race.contenders.items()}
     for name, one in found.items():

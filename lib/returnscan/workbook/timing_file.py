@@ -1,6 +1,6 @@
 """The timing file: JSON, one per device configuration, one row of a table to a line.
 
-docs/workbook.md describes the format.
+docs/timings.md describes the format.
 """
 
 import json
