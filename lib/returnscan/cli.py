@@ -4,6 +4,7 @@ import argparse
 import importlib
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib import metadata
 
@@ -29,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"returnscan {_version()}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     # Leave as on Ctrl-C, so that kernels are stopped and half-made results removed.
-    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    owns_signals = threading.current_thread() is threading.main_thread()
+    handler = owns_signals and signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         for name, (path, summary) in _COMMANDS.items():
             subparser = subparsers.add_parser(name, help=summary)
@@ -45,7 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     finally:
-        signal.signal(signal.SIGTERM, handler)
+        if owns_signals:
+            signal.signal(signal.SIGTERM, handler)
 
 
 def _version() -> str:
