@@ -45,13 +45,21 @@ def test_no_contender_always_follows_the_same_one(clock):
     assert set(itertools.pairwise(clock.order)) >= set(itertools.permutations("abc", 2))
 
 
+def test_a_cost_that_falls_on_some_calls_is_averaged_into_every_sample(clock, handed):
+    handed(profile="full")
+    calls = {
+        name: clock.costing(itertools.cycle([0.005, 0.005, 0.005, 0.015])) for name in ("auto", "native")
+    }
+    assert set(wb.time_calls(calls).seconds) == {0.0075}
+
+
 def test_sampling_goes_on_until_the_median_is_steady_or_the_time_is_spent(clock):
     def noisy(width):
         return clock.costing(iter(np.random.default_rng(0).uniform(0.006, 0.006 + width, 10**4)))
 
     assert len(wb.time_calls({"steady": noisy(0)}, None)) == 5
     began = clock.now
-    assert len(wb.time_calls({"settles": noisy(0.001)}, None)) > 5 and clock.now - began < 1
+    assert len(wb.time_calls({"settles": noisy(0.002)}, None)) > 5 and clock.now - began < 1
     began = clock.now
     counts = wb.time_calls({"never": noisy(0.02), "slow": clock.costing(1)}, None).label.value_counts()
     assert counts["never"] > 20 and counts["slow"] == 5 and 8 < clock.now - began < 8.5

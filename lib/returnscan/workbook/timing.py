@@ -107,24 +107,27 @@ def _seconds_per_call(call: Call, number: int) -> float:
 def _sample(calls: dict[str, Call], repeats: int, patience: float | None) -> dict[str, list[float]]:
     shortest, usual_patience = EFFORT[places.current().profile]
     patience = usual_patience if patience is None else patience
-    latest = {name: _seconds_per_call(call, 1) for name, call in calls.items()}
+    fastest = {name: _seconds_per_call(call, 1) for name, call in calls.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     shuffled = random.Random(0).sample
 
     def take_turns(names: list[str]) -> None:
         # A new order each time, since a call inherits the caches and the heap that the last one left.
         for name in shuffled(names, len(names)):
-            if latest[name] < _LONG_CALL:
-                latest[name] = _seconds_per_call(calls[name], math.ceil(shortest / latest[name]))
-            latest[name] = _seconds_per_call(calls[name], math.ceil(shortest / latest[name]))
-            samples[name].append(latest[name])
+            if fastest[name] < _LONG_CALL:
+                warm = _seconds_per_call(calls[name], math.ceil(shortest / fastest[name]))
+                fastest[name] = min(fastest[name], warm)
+            # Some calls in every few are handed fresh pages for a large output, and take several times as
+            # long. That is a real cost, so it is averaged in, over enough calls to hold its usual share.
+            number = max(math.ceil(shortest / fastest[name]), min(16, int(5 * shortest / fastest[name])))
+            samples[name].append(_seconds_per_call(calls[name], number))
 
     collecting = gc.isenabled()
     gc.disable()
     try:
         for _ in range(repeats):
             take_turns(list(calls))
-        quick, end = [name for name in calls if latest[name] < patience / 20], time.perf_counter() + patience
+        quick, end = [name for name in calls if fastest[name] < patience / 20], time.perf_counter() + patience
         while time.perf_counter() < end and not all(_is_steady(samples[name]) for name in quick):
             take_turns(quick)
     finally:
