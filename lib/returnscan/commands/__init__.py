@@ -31,9 +31,9 @@ def plan(args: argparse.Namespace, names: list[str], **choices: Any) -> tuple[An
     run = places.current()._replace(
         profile=args.profile, remeasure=args.remeasure, timeout=timeout, **choices
     )
-    known = {t.name for source, *_, tables in store.everything(run) if source == "fresh" for t in tables}
-    if unknown := set(args.remeasure) - known - {"all"}:
-        raise ValueError(
-            f"no table {min(unknown)!r} is stored; there are {', '.join(sorted(known)) or 'none'}"
-        )
+    if named := set(args.remeasure) - {"all"}:
+        known = {t.name for source, *_, tables in store.everything(run) if source == "fresh" for t in tables}
+        if unknown := named - known:
+            there = ", ".join(sorted(known)) or "none"
+            raise ValueError(f"no table {min(unknown)!r} is stored; there are {there}")
     return parameters.plan(parameters.notebooks(names), args.profile, overrides), run

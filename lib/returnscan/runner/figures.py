@@ -70,8 +70,7 @@ def _read(stem: str) -> NotebookNode | None:
 
 def _is_current(notebook: NotebookNode, inputs: list[Any], run: places.Run) -> bool:
     facts = notebook.metadata.returnscan
-    again = any(name in run.remeasure or "all" in run.remeasure for name in facts.stored)
-    return not again and facts.digest == _digest(facts, inputs, run)
+    return not any(map(run.remeasures, facts.stored)) and facts.digest == _digest(facts, inputs, run)
 
 
 def _digest(facts: Any, inputs: list[Any], run: places.Run) -> str:

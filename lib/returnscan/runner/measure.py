@@ -37,7 +37,7 @@ def measure(plan: dict[Path, dict[str, Any]], run: places.Run, platform: str, is
         table
         for table in (timing_file.read(path)[1] if path.exists() else [])
         if code.items() <= table.code.items() and table.profile == run.profile
-        if table.measured_at > began or not {table.name, "all"} & set(run.remeasure)
+        if table.measured_at > began or not run.remeasures(table.name)
     ]
     latest = {table.name: table for table in sorted(tables, key=lambda table: table.used_at)}
     left_out += [line for table in latest.values() for line in table.omissions()]

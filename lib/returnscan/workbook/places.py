@@ -23,6 +23,10 @@ class Run(NamedTuple):
     deadline: float = math.inf  # as `time.time()` counts
     timeout: float = math.inf  # seconds for one cell
 
+    def remeasures(self, table: str) -> bool:
+        """Whether this table is to be measured again, whatever is stored."""
+        return table in self.remeasure or "all" in self.remeasure
+
     def environment(self) -> dict[str, str]:
         """The environment of a process in which `current()` gives this record."""
         return os.environ | {_VARIABLE: json.dumps(self, default=str)}

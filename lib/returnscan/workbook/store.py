@@ -92,7 +92,7 @@ def blank(name: str, settings: dict[str, Any]) -> Table:
 def reusable(wanted: Table) -> Table | None:
     """The stored table with the key and the code of `wanted`, if there is one and it may be reused."""
     same = [table for table in _own_tables() if (table.key, table.code) == (wanted.key, wanted.code)]
-    refused = {wanted.name, "all"} & set(places.current().remeasure) or wanted.code["caller"] is None
+    refused = places.current().remeasures(wanted.name) or wanted.code["caller"] is None
     return same[-1] if same and not refused else None
 
 

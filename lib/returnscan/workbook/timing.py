@@ -59,9 +59,10 @@ def run(race: Race, repeats: int = 5, patience: float | None = None, /, **cell: 
         result = jax.block_until_ready(call())
         first[name] = float(f"{time.perf_counter() - began:.4g}")
         if answer is not None:
-            expected = answer(result) if expected is None else expected
+            result = answer(result)
+            expected = result if expected is None else expected
             try:
-                checks.agree(answer(result), expected, race.tolerance)
+                checks.agree(result, expected, race.tolerance)
             except AssertionError as error:
                 raise ValueError(f"{name} is wrong{f' at {cell}' if cell else ''}: {error}") from None
         del result
