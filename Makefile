@@ -6,13 +6,14 @@ NOTEBOOKS ?=
 PARAMS ?=
 ARGS ?=
 BUDGET ?=
+TORCH ?= torch
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 RUN_OPTIONS = $(NOTEBOOKS) --device $(DEVICE) $(if $(PROFILE),--profile $(PROFILE)) \
 	$(foreach parameter,$(PARAMS),-p '$(subst ','"'"',$(parameter))') $(ARGS)
 
-.PHONY: help figures measure check-device lab report publish trajectories peers install test test-browser sanitize lint clean
+.PHONY: help figures measure check-device lab report publish trajectories peers torch install test test-browser sanitize lint clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -45,6 +46,9 @@ peers: $(INSTALLED) ## Install the peer libraries (several GB) and test against 
 	$(BIN)/python -m pip install --constraint requirements.txt $$($(BIN)/python -c \
 		'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["peers"])')
 	$(BIN)/pytest tests/peers $(ARGS)
+
+torch: $(INSTALLED) ## Install PyTorch (TORCH=torch==2.13.0 picks one), so that `make test` covers returnscan.torch
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.txt '$(TORCH)'
 
 install: $(INSTALLED) ## Only make .venv and build the kernel, which every other target does as needed
 

@@ -1,23 +1,26 @@
 """Runs the suite on the device named by --device; a CPU is split into 8 virtual devices.
 
-A test that needs a package of requirements.txt that is not installed is skipped, naming the package.
+Types and ranks are promoted strictly. A test that needs PyTorch or a package of requirements.txt that is not
+installed is skipped, naming the package.
 """
 
 import os
 import re
 from pathlib import Path
 
+import jax
 import pytest
 
 from returnscan.workbook import contention, device, places, shell
 
 REQUIRED = set(re.findall(r"(?m)^[\w-]+", (Path(__file__).parents[1] / "requirements.txt").read_text()))
+MAY_BE_ABSENT = REQUIRED | {"torch"}
 
 
 def skip_if_absent(report, path, error):
     found = re.search(r"ModuleNotFoundError: No module named '(\w+)", error)
     package = found and {"yaml": "pyyaml"}.get(found[1], found[1].lower().replace("_", "-"))
-    if report.failed and package in REQUIRED:
+    if report.failed and package in MAY_BE_ABSENT:
         report.outcome, report.longrepr = "skipped", (str(path), 0, f"needs {package}")
     return report
 
@@ -39,6 +42,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # some tests start other processes
+    jax.config.update("jax_numpy_dtype_promotion", "strict")
+    jax.config.update("jax_numpy_rank_promotion", "raise")
     try:
         device.choose(config.getoption("--device"), virtual_devices=8)
     except ValueError as error:
@@ -52,6 +57,15 @@ def pytest_runtest_setup(item):
         and not device.configuration().isa
     ):
         pytest.skip("the native kernel does not run on this device or install")
+
+
+@pytest.fixture(autouse=True)
+def promotion(request):
+    if not request.node.get_closest_marker("standard_promotion"):
+        yield
+        return
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 @pytest.fixture

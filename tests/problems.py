@@ -20,11 +20,17 @@ ESTIMATORS = [
     "retrace",
     "eligibility_trace",
 ]
+HELPERS = ["segment_ids", "ends_from_starts", "credit_masked_rows", "whiten", "group_advantages"]
 DATA = ["rewards", "x", "b", "values", "next_values", "q_values", "log_ratios"]
 
 
-def problem(name, shape, *, axis=0, seed=0, ends=0.1, masked=False, per_step=False, values_alone=False):
-    """Keyword arguments for `name`. `ends` is the share of rows with each flag."""
+def problem(
+    name, shape, *, axis=0, seed=0, ends=0.1, masked=False, per_step=False, values_alone=False, packed=False
+):
+    """Keyword arguments for `name`. `ends` is the share of rows with each flag.
+
+    `packed` adds `segment_ids`, and `last_value` in place of `next_values` where the function takes it.
+    """
     rng = np.random.default_rng(seed)
     takes = inspect.signature(getattr(returnscan, name)).parameters
 
@@ -45,7 +51,45 @@ def problem(name, shape, *, axis=0, seed=0, ends=0.1, masked=False, per_step=Fal
         del arguments["next_values"]
         if not masked:
             del arguments["truncated"]
+    if packed:
+        # Ids come back later, and neighbours differ in one bit alone: the lowest, or a high one.
+        runs = np.cumsum(rng.random(shape) < 0.25, axis)
+        arguments["segment_ids"] = np.array([-7, -8, -8 - 2**30, -7 - 2**30], np.int32)[runs % 4]
+        if "last_value" in takes and not (values_alone and "values" in takes):
+            arguments["last_value"] = rng.standard_normal(np.delete(shape, axis), np.float32)
+            del arguments["next_values"]
+            if not masked or "values" not in takes:
+                del arguments["truncated"]
     return {key: value for key, value in arguments.items() if key in takes}
+
+
+def helper_problem(name, shape, *, axis=0, seed=0):
+    """Keyword arguments for one of HELPERS. What a mask hides from `whiten` is NaN."""
+    rng = np.random.default_rng(seed)
+    x, mask, flags = rng.standard_normal(shape, np.float32), rng.random(shape) < 0.6, rng.random(shape) < 0.2
+    ids, offsets = np.cumsum(rng.random(shape) < 0.3, axis), np.cumsum([0, *rng.integers(0, 4, 5)])
+    options = {"baseline": ["mean", "leave_one_out"][seed % 2], "normalize": seed % 4 > 1}
+    return {
+        "segment_ids": {"offsets": offsets, "length": shape[axis]},
+        "ends_from_starts": {
+            "starts": flags,
+            "last_start": rng.random(np.delete(shape, axis)) < 0.5,
+            "axis": axis,
+        },
+        "credit_masked_rows": {
+            "rewards": x,
+            "mask": mask,
+            "terminated": flags,
+            "segment_ids": ids,
+            "axis": axis,
+        },
+        "whiten": {"x": np.where(mask, 3 * x + 10, np.float32("nan")), "mask": mask},
+        "group_advantages": {
+            "scores": x,
+            "group_ids": rng.integers(-2, x.size // 4 + 1, shape) * 2**33,
+            **options,
+        },
+    }[name]
 
 
 def floats(arguments):
@@ -68,6 +112,5 @@ def check(name, arguments, method="auto", tolerance=1e-5):
     """Assert that the library and the reference agree."""
     with np.errstate(all="ignore"):
         want = getattr(reference, name)(**arguments)
-    with jax.numpy_rank_promotion("raise"):
-        got = getattr(returnscan, name)(**arguments, method=method)
+    got = getattr(returnscan, name)(**arguments, method=method)
     assert_close(got, want, tolerance)

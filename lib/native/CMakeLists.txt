@@ -18,7 +18,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Never -ffast-math: the kernel relies on NaN.
 add_compile_options(-Wall -Wextra -ffp-contract=fast)
 
-add_library(returnscan_kernel MODULE handler.cc pool.cc)
+add_library(returnscan_kernel MODULE call.cc handler.cc pool.cc)
+find_package(Threads REQUIRED)
+target_link_libraries(returnscan_kernel PRIVATE Threads::Threads)
 target_include_directories(returnscan_kernel SYSTEM PRIVATE "${JAXLIB}/include")
 set_target_properties(returnscan_kernel PROPERTIES SUFFIX ".so")
 
@@ -36,4 +38,4 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   add_kernel(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
 endif()
 
-install(TARGETS returnscan_kernel DESTINATION returnscan/scan)
+install(TARGETS returnscan_kernel DESTINATION returnscan/backend)

@@ -1,4 +1,4 @@
-// One call to the kernel. The enumerations follow the tuples in returnscan/scan/native.py.
+// One call to the kernel. The enumerations follow those in returnscan/backend/kernel.py.
 #pragma once
 
 #include <time.h>
@@ -9,10 +9,13 @@ namespace returnscan {
 
 enum Isa { kAvx512, kAvx2, kPortable };
 
-// What `a` and `b` are: see the table in returnscan/estimators/backup.py.
+// Where `a` and `b` come from: they are given, or built as by the estimator that names the form.
 enum Form { kLinear, kDiscounted, kLambda, kAdvantage };
 
+// Numbers, and from kTerminated on flags. The linear form takes kB, kA and kCut, and the others the rest.
 enum Operand {
+  kB,
+  kA,
   kRewards,
   kValues,
   kNextValues,
@@ -25,6 +28,7 @@ enum Operand {
   kTerminated,
   kTruncated,
   kMask,
+  kCut,
   kOperands
 };
 
@@ -54,7 +58,7 @@ struct Job {
   void* result;             // y, or the advantages; null when not wanted
   void* returns;            // y + values; null when not wanted
   int64_t outer, length, inner;
-  int64_t window;  // the n of an n-step return, or 0 for a whole scan
+  int64_t window;  // how many rows each result looks at, or 0 for a whole scan
   Form form;
   bool reverse, float64;
   Workers* workers;

@@ -135,9 +135,7 @@ bool run(const Job& job) {
     return job.window ? windows<T, false, kPlain>(job) : scan<T, Wide<T>, kPlain>(job, {});
   }
   if (job.window) return windows<T, true, kPlain>(job);
-  const Constants<T> constants(job);
-  const T factor = constants.numbers[kGamma][0] * constants.numbers[kLam][0];
-  return scan<T, Packed<T>, kPlain>(job, {int(job.inner), job.reverse, factor});
+  return scan<T, Packed<T>, kPlain>(job, {int(job.inner), job.reverse, Constants<T>(job).factor(job.form)});
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "pool.h"
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 
@@ -50,7 +51,7 @@ void Pool::run(int64_t count, void (*task)(void*, int64_t), void* context) {
     const FlushDenormals flush;
     for (int64_t i; (i = progress->started++) < count; ++progress->finished) task(context, i);
   };
-  for (int64_t helper = 1; helper < std::min(count, size_); ++helper) pool_.Schedule([work] { work(); });
+  for (int64_t helper = 1; helper < std::min(count, size_); ++helper) start_(work);
   work();
   wait_until([&] { return progress->finished == count; });
 }

@@ -1,21 +1,25 @@
-// Workers from XLA's own thread pool.
+// Workers from whatever can start a function on another thread.
 #pragma once
 
+#include <functional>
+#include <utility>
+
 #include "job.h"
-#include "xla/ffi/api/ffi.h"
 
 namespace returnscan {
 
 class Pool final : public Workers {
  public:
-  explicit Pool(xla::ffi::ThreadPool pool) : pool_(pool), size_(std::max<int64_t>(pool.num_threads(), 1)) {}
+  using Start = std::function<void(std::function<void()>)>;
+
+  Pool(int64_t size, Start start) : size_(size > 1 ? size : 1), start_(std::move(start)) {}
 
   int64_t size() const override { return size_; }
   void run(int64_t count, void (*task)(void*, int64_t), void* context) override;
 
  private:
-  xla::ffi::ThreadPool pool_;
   int64_t size_;
+  Start start_;
 };
 
 }  // namespace returnscan

@@ -57,10 +57,10 @@ bool agree(int64_t outer, int64_t length, int64_t inner) {
   };
   const auto factor = [&](Operand k) { give(k, pick(3) ? 1 : size); };
 
-  give(kRewards, size), factor(kGamma);
-  for (Operand flag : {kTerminated, kTruncated}) {
-    if (pick(2)) give(flag, size);
-  }
+  const bool linear = job.form == kLinear;
+  give(linear ? kB : kRewards, size), factor(linear ? kA : kGamma);
+  if (pick(2)) give(linear ? kCut : kTerminated, size);
+  if (!linear && pick(2)) give(kTruncated, size);
   if (job.form != kLinear && !job.window && pick(2)) give(kMask, size);
   if (job.form >= kLambda) factor(kLam);
   if (job.form == kLambda || (job.form != kLinear && pick(2))) give(kNextValues, size);

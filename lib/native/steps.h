@@ -1,4 +1,4 @@
-// From rewards, values and flags to maps: returnscan/estimators/backup.py, on vectors.
+// From a job's inputs to maps: the `a` and `b` of returnscan/estimators, on vectors.
 #pragma once
 
 #include "operator.h"
@@ -31,16 +31,21 @@ struct Constants {
       }
     }
   }
+
+  // The `a` of every step of a plain job.
+  T factor(Form form) const {
+    return form == kLinear ? numbers[kA][0] : numbers[kGamma][0] * numbers[kLam][0];
+  }
 };
 
-// The common case: no mask, no ratios, and one finite gamma and lam.
+// The common case: no mask, no ratios, and one finite factor for all steps.
 template <class T>
 bool is_plain(const Job& job) {
   const auto fixed = [&](const Job::Input& input) {
     return !input.data || (input.scalar && __builtin_isfinite(*static_cast<const T*>(input.data)));
   };
-  return !job.inputs[kMask].data && !job.inputs[kRatios].data && fixed(job.inputs[kGamma]) &&
-         fixed(job.inputs[kLam]);
+  return !job.inputs[kMask].data && !job.inputs[kRatios].data && fixed(job.inputs[kA]) &&
+         fixed(job.inputs[kGamma]) && fixed(job.inputs[kLam]);
 }
 
 constexpr int kAnyForm = -1;
@@ -53,10 +58,10 @@ struct Steps {
   using V = typename S::V;
   using Mask = typename S::Mask;
 
-  const T* rewards;
-  Stream<T> values, next_values, gamma, lam, ratios, rho_clip, c_clip, pg_clip;
-  Stream<uint8_t> terminated, truncated, mask;
-  V plain_gamma, plain_lam;
+  const T* terms;  // the rewards, or b
+  Stream<T> factors, values, next_values, gamma, lam, ratios, rho_clip, c_clip, pg_clip;
+  Stream<uint8_t> terminated, truncated, mask, cut;
+  V plain_factor, plain_gamma, plain_lam;
   Form form;
   bool has_mask, has_ratios, values_alone;
 
@@ -76,7 +81,8 @@ struct Steps {
     has_ratios = job.inputs[kRatios].data;
     values_alone = job.inputs[kValues].data && !job.inputs[kNextValues].data;
 
-    rewards = static_cast<const T*>(job.inputs[kRewards].data) + outer * slab;
+    terms = static_cast<const T*>(job.inputs[form == kLinear ? kB : kRewards].data) + outer * slab;
+    factors = numbers(kA), cut = flags(kCut), plain_factor = S::load(constants.numbers[kA]);
     values = stream(kValues, constants.numbers[kValues], values_alone ? slab + job.inner : slab);
     next_values = values_alone ? Stream<T>{values.data + job.inner, -1} : numbers(kNextValues);
     if (kForm == kAdvantage) values.moving = next_values.moving = -1;
@@ -95,7 +101,7 @@ struct Steps {
   }
 
   INLINE void prefetch(int64_t at) const {
-    __builtin_prefetch(rewards + at, 0, 2);
+    __builtin_prefetch(terms + at, 0, 2);
     if (form == kAdvantage) __builtin_prefetch(values.at(at), 0, 2);
     if (form == kLambda) __builtin_prefetch(next_values.at(at), 0, 2);
   }
@@ -115,7 +121,12 @@ struct Steps {
 
   template <class P>
   INLINE Row row(const P& place, V next_value, Mask last) const {
-    const V r = S::load(rewards + place.at, place.lanes);
+    const V r = S::load(terms + place.at, place.lanes);
+    if (form == kLinear) {
+      const V a = kPlain ? plain_factor : read(factors, place);
+      const Mask cuts = read(cut, place) | last;
+      return {Map<T>::make(a, r, cuts, kPlain), r, a, cuts};
+    }
     const V g = kPlain ? plain_gamma : read(gamma, place), l = kPlain ? plain_lam : read(lam, place);
     const Mask over = read(terminated, place), ends = over | read(truncated, place) | last;
     const V bootstrap = S::select(over, V{}, next_value), decay = g * l;
@@ -123,8 +134,7 @@ struct Steps {
     V target = r + g * bootstrap, a = decay, b;
     if (form == kAdvantage) b = target -= read(values, place);
     else if (form == kLambda) b = S::select(ends, target, r + g * (1 - l) * bootstrap);
-    else if (form == kDiscounted) b = S::select(ends, target, r);
-    else b = target = r;
+    else b = S::select(ends, target, r);
 
     if (weighted()) a *= clipped(c_clip, place), b *= clipped(rho_clip, place);
     return {Map<T>::make(a, b, ends, kPlain), target, decay, ends};

@@ -1,12 +1,14 @@
 """The definitions, as float64 NumPy loops: slow, plain, and sharing no code with the library.
 
-Each function has the name, arguments and result of its namesake in `returnscan`, less `method` and
-`time_axis_name`. Read it to learn what is computed; call it to check a faster implementation.
+Each function has the name, arguments and result of its namesake in `returnscan` or `returnscan.training`,
+less `method` and the names of mesh axes. Read it to learn what is computed; call it to check a faster
+implementation.
 
 An estimator here sees one column at a time, as a list of `_Step`s from which masked rows have been
 deleted, and loops over them. Only shapes are checked, not the ranges of `gamma` and `lam`.
 """
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -19,17 +21,22 @@ __all__ = [
     "accumulated_return",
     "categorical_projection",
     "categorical_td_loss",
+    "credit_masked_rows",
     "discounted_return",
     "eligibility_trace",
+    "ends_from_starts",
     "gae",
+    "group_advantages",
     "lambda_return",
     "linear_scan",
     "n_step_return",
     "n_step_window",
     "off_policy_return",
     "retrace",
+    "segment_ids",
     "segmented_scan",
     "vtrace",
+    "whiten",
 ]
 
 Array = NDArray[np.float64]
@@ -44,6 +51,11 @@ class Window(NamedTuple):
     returns: Array
     discounts: Array
     steps: NDArray[np.int64]
+
+
+class Credited(NamedTuple):
+    rewards: Array
+    terminated: NDArray[np.bool_]
 
 
 class Loss(NamedTuple):
@@ -76,6 +88,22 @@ def _spread(name: str, x: ArrayLike, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(array, shape)
 
 
+def _flags(name: str, x: ArrayLike | None, shape: tuple[int, ...], absent: bool = False) -> NDArray[np.bool_]:
+    """A flag at full size."""
+    array = _spread(name, absent if x is None else x, shape)
+    if ((array > 0) & (array < 1)).any():
+        warnings.warn(
+            f"{name} looks like a probability, but counts as true; scale gamma instead", stacklevel=2
+        )
+    return array != 0
+
+
+def _ids(name: str, ids: ArrayLike | None, shape: tuple[int, ...]) -> Array:
+    """Ids at full size, as their ranks, which a float holds exactly."""
+    given = np.asarray(0 if ids is None else ids)
+    return _spread(name, np.unique(given, return_inverse=True)[1].reshape(given.shape), shape)
+
+
 def _columns(shape: tuple[int, ...], axis: int) -> Iterator[tuple[Any, ...]]:
     """The index of each column: all of time, and one position on every other axis."""
     axis = range(len(shape))[axis]
@@ -83,11 +111,11 @@ def _columns(shape: tuple[int, ...], axis: int) -> Iterator[tuple[Any, ...]]:
         yield (*position[:axis], slice(None), *position[axis:])
 
 
-def _initial(initial: ArrayLike | None, shape: tuple[int, ...], axis: int) -> Array | None:
-    """`initial`, a number or one row, with a time axis of length 1."""
-    if initial is None:
-        return None
-    return np.expand_dims(_spread("initial", initial, tuple(np.delete(shape, axis))), axis)
+def _row(name: str, x: ArrayLike, shape: tuple[int, ...], axis: int) -> Array:
+    """`x`, a number or one row, with a time axis of length 1."""
+    array = _float64(x)
+    array = array.squeeze(axis) if array.ndim == len(shape) else array
+    return np.expand_dims(_spread(name, array, tuple(np.delete(shape, axis))), axis)
 
 
 def _steps(column: dict[str, list[float]]) -> list[_Step]:
@@ -97,6 +125,8 @@ def _steps(column: dict[str, list[float]]) -> list[_Step]:
     steps = []
     for t, following in zip(rows, [*rows[1:], length], strict=False):
         step = _Step(row=t, **{name: series[t] for name, series in column.items()})
+        if following < length and column["ids"][following] != step.ids and not step.truncated:
+            step.terminated = True
         step.last = bool(step.terminated or step.truncated or following == length)
         if step.terminated:
             step.bootstrap = 0.0
@@ -104,6 +134,8 @@ def _steps(column: dict[str, list[float]]) -> list[_Step]:
             step.bootstrap = step.next_values
         elif "values" in column:
             step.bootstrap = column["values"][t + 1 if step.truncated else following]
+        elif "last_value" in column and following == length:
+            step.bootstrap = step.last_value
         else:
             step.bootstrap = 0.0
         steps.append(step)
@@ -116,28 +148,44 @@ def _per_column(
     rewards: ArrayLike,
     terminated: ArrayLike | None,
     truncated: ArrayLike | None,
+    segment_ids: ArrayLike | None,
     mask: ArrayLike | None,
     axis: int,
-    **others: ArrayLike | None,
+    last_value: ArrayLike | None = None,
+    **others: Any,
 ) -> list[Array]:
     """Run `loop`, which gives `outputs` lists with one number a step, on each column. Masked rows get 0."""
     r = _float64(rewards)
-    given = {"terminated": terminated, "truncated": truncated, "mask": mask, **others}
-    shapes = dict.fromkeys(given, r.shape)
+    shapes = dict.fromkeys(others, r.shape)
+    if last_value is not None:
+        if others["next_values"] is not None:
+            raise ValueError("last_value cannot go with next_values")
+        if "values" not in others:
+            if truncated is not None:
+                raise ValueError("truncated needs next_values in place of last_value")
+            others["last_value"], shapes["last_value"] = (
+                _row("last_value", last_value, r.shape, axis),
+                r.shape,
+            )
+        elif np.shape(values := _float64(others["values"])) != r.shape:
+            raise ValueError("values needs T rows beside last_value")
+        else:
+            others["values"] = np.concatenate([values, _row("last_value", last_value, r.shape, axis)], axis)
     if "values" in others and others["next_values"] is None:
         longer = list(r.shape)
         longer[axis] += 1
         shapes["values"] = tuple(longer)
-        if np.shape(others["values"]) == r.shape:  # type: ignore[arg-type]
-            raise ValueError("values needs T+1 rows, or T rows and next_values")
+        if np.shape(others["values"]) == r.shape:
+            raise ValueError("values needs last_value, T+1 rows, or next_values")
         if truncated is not None and mask is None:
             raise ValueError("truncated with T+1 values needs next_values or a mask")
-    arrays = {
+    arrays: dict[str, NDArray[Any]] = {
         "r": r,
-        "terminated": np.zeros(r.shape),
-        "truncated": np.zeros(r.shape),
-        "mask": np.ones(r.shape),
-    } | {name: _spread(name, x, shapes[name]) for name, x in given.items() if x is not None}
+        "terminated": _flags("terminated", terminated, r.shape),
+        "truncated": _flags("truncated", truncated, r.shape),
+        "ids": _ids("segment_ids", segment_ids, r.shape),
+        "mask": _flags("mask", mask, r.shape, absent=True),
+    } | {name: _spread(name, x, shapes[name]) for name, x in others.items() if x is not None}
 
     results = [np.zeros(r.shape) for _ in range(outputs)]
     for index in _columns(r.shape, axis):
@@ -176,8 +224,8 @@ def linear_scan(
     """`y[t] = b[t] + a[t]*y[t-1]` (`y[t+1]` when reversed), and `y[t] = b[t]` where `resets[t]`."""
     terms = _float64(b)
     factors = _spread("a", a, terms.shape)
-    cuts = _spread("resets", 0 if resets is None else resets, terms.shape)
-    start = _initial(initial, terms.shape, axis)
+    cuts = _flags("resets", resets, terms.shape)
+    start = None if initial is None else _row("initial", initial, terms.shape, axis)
     rows = range(terms.shape[axis])
     y = np.zeros(terms.shape)
     for index in _columns(terms.shape, axis):
@@ -215,7 +263,7 @@ def segmented_scan(
 
         return jax.tree.map(leaf, alone, joined)
 
-    elements, cuts = jax.tree.map(widen, elements), np.asarray(resets) != 0
+    elements, cuts = jax.tree.map(widen, elements), _flags("resets", resets, np.shape(resets))
     axis = range(cuts.ndim)[axis]
     rows = range(cuts.shape[axis])
     done: list[Any] = []
@@ -237,9 +285,11 @@ def discounted_return(
     rewards: ArrayLike,
     *,
     next_values: ArrayLike | None = None,
+    last_value: ArrayLike | None = None,
     gamma: ArrayLike,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
@@ -251,8 +301,8 @@ def discounted_return(
             G[t] = s.r + s.gamma * (s.bootstrap if s.last else G[t + 1])
         return [G]
 
-    flags = terminated, truncated, mask
-    return _per_column(loop, 1, rewards, *flags, axis, next_values=next_values, gamma=gamma)[0]
+    flags = terminated, truncated, segment_ids, mask
+    return _per_column(loop, 1, rewards, *flags, axis, last_value, next_values=next_values, gamma=gamma)[0]
 
 
 def accumulated_return(
@@ -261,6 +311,7 @@ def accumulated_return(
     gamma: ArrayLike,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
@@ -276,7 +327,7 @@ def accumulated_return(
                 total, discount = 0.0, 1.0
         return [sums]
 
-    return _per_column(loop, 1, rewards, terminated, truncated, mask, axis, gamma=gamma)[0]
+    return _per_column(loop, 1, rewards, terminated, truncated, segment_ids, mask, axis, gamma=gamma)[0]
 
 
 def _lambda_target(window: list[_Step], fixed: _Step | None = None) -> float:
@@ -297,6 +348,7 @@ def lambda_return(
     rolling: bool = True,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
@@ -310,7 +362,7 @@ def lambda_return(
             G[t] = s.r + s.gamma * (s.bootstrap + (0.0 if s.last else s.lam * (G[t + 1] - s.bootstrap)))
         return [G]
 
-    flags = terminated, truncated, mask
+    flags = terminated, truncated, segment_ids, mask
     return _per_column(loop, 1, rewards, *flags, axis, next_values=next_values, gamma=gamma, lam=lam)[0]
 
 
@@ -319,11 +371,13 @@ def gae(
     values: ArrayLike,
     *,
     next_values: ArrayLike | None = None,
+    last_value: ArrayLike | None = None,
     gamma: ArrayLike,
     lam: ArrayLike,
     horizon: int | None = None,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Advantages:
@@ -338,7 +392,9 @@ def gae(
         return [A, [A[t] + s.values for t, s in enumerate(steps)]]
 
     inputs = {"values": values, "next_values": next_values, "gamma": gamma, "lam": lam}
-    return Advantages(*_per_column(loop, 2, rewards, terminated, truncated, mask, axis, **inputs))
+    return Advantages(
+        *_per_column(loop, 2, rewards, terminated, truncated, segment_ids, mask, axis, last_value, **inputs)
+    )
 
 
 def n_step_return(
@@ -350,6 +406,7 @@ def n_step_return(
     lam: ArrayLike = 1.0,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
@@ -358,7 +415,7 @@ def n_step_return(
     def loop(steps: list[_Step]) -> list[list[float]]:
         return [[_lambda_target(_ahead(steps, t, n)) for t in range(len(steps))]]
 
-    flags = terminated, truncated, mask
+    flags = terminated, truncated, segment_ids, mask
     return _per_column(loop, 1, rewards, *flags, axis, next_values=next_values, gamma=gamma, lam=lam)[0]
 
 
@@ -369,6 +426,7 @@ def n_step_window(
     gamma: ArrayLike,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Window:
@@ -386,7 +444,9 @@ def n_step_window(
             spans.append(window[-1].row - window[0].row + 1)
         return [returns, discounts, spans]
 
-    returns, discounts, spans = _per_column(loop, 3, rewards, terminated, truncated, mask, axis, gamma=gamma)
+    returns, discounts, spans = _per_column(
+        loop, 3, rewards, terminated, truncated, segment_ids, mask, axis, gamma=gamma
+    )
     return Window(returns, discounts, spans.astype(np.int64))
 
 
@@ -395,6 +455,7 @@ def vtrace(
     values: ArrayLike,
     *,
     next_values: ArrayLike | None = None,
+    last_value: ArrayLike | None = None,
     log_ratios: ArrayLike,
     gamma: ArrayLike,
     lam: ArrayLike = 1.0,
@@ -403,6 +464,7 @@ def vtrace(
     pg_clip: float = 1.0,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Advantages:
@@ -419,7 +481,9 @@ def vtrace(
     inputs = {"values": values, "next_values": next_values, "gamma": gamma, "lam": lam}
     for name, clip in ("rho", rho_clip), ("c", c_clip), ("pg", pg_clip):
         inputs[name] = _clipped_ratio(log_ratios, clip)
-    return Advantages(*_per_column(loop, 2, rewards, terminated, truncated, mask, axis, **inputs))
+    return Advantages(
+        *_per_column(loop, 2, rewards, terminated, truncated, segment_ids, mask, axis, last_value, **inputs)
+    )
 
 
 def off_policy_return(
@@ -431,6 +495,7 @@ def off_policy_return(
     gamma: ArrayLike,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
@@ -444,7 +509,7 @@ def off_policy_return(
         return [G]
 
     inputs = {"q_values": q_values, "next_values": next_values, "traces": traces, "gamma": gamma}
-    return _per_column(loop, 1, rewards, terminated, truncated, mask, axis, **inputs)[0]
+    return _per_column(loop, 1, rewards, terminated, truncated, segment_ids, mask, axis, **inputs)[0]
 
 
 def retrace(
@@ -457,6 +522,7 @@ def retrace(
     lam: ArrayLike = 1.0,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
@@ -471,6 +537,7 @@ def retrace(
         gamma=gamma,
         terminated=terminated,
         truncated=truncated,
+        segment_ids=segment_ids,
         mask=mask,
         axis=axis,
     )
@@ -484,6 +551,7 @@ def eligibility_trace(
     initial: ArrayLike | None = None,
     terminated: ArrayLike | None = None,
     truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
     mask: ArrayLike | None = None,
     axis: int = 0,
 ) -> Array:
@@ -498,8 +566,85 @@ def eligibility_trace(
                 e.append(s.r if steps[t - 1].last else s.r + s.gamma * s.lam * e[t - 1])
         return [e]
 
-    start = _initial(initial, np.shape(x), axis)
-    return _per_column(loop, 1, x, terminated, truncated, mask, axis, gamma=gamma, lam=lam, initial=start)[0]
+    start = None if initial is None else _row("initial", initial, np.shape(x), axis)
+    return _per_column(
+        loop, 1, x, terminated, truncated, segment_ids, mask, axis, gamma=gamma, lam=lam, initial=start
+    )[0]
+
+
+# Around an estimator
+
+
+def segment_ids(offsets: ArrayLike, length: int) -> NDArray[np.int64]:
+    """For each row, the number of the last sequence that starts at or before it."""
+    ids = np.zeros(length, np.int64)
+    for sequence, start in enumerate(np.asarray(offsets).tolist()):
+        ids[start:] = sequence
+    return ids
+
+
+def ends_from_starts(starts: ArrayLike, last_start: ArrayLike, *, axis: int = 0) -> NDArray[np.bool_]:
+    """A row ends an episode if the next one starts one."""
+    shape = np.shape(starts)
+    last = _row("last_start", last_start, shape, axis)
+    flags = np.concatenate([_flags("starts", starts, shape), _flags("last_start", last, last.shape)], axis)
+    return np.delete(flags, 0, axis)
+
+
+def credit_masked_rows(
+    rewards: ArrayLike,
+    mask: ArrayLike,
+    *,
+    terminated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
+    axis: int = 0,
+) -> Credited:
+    """Give each row's reward and flag to the latest unmasked row of its episode, if there has been one."""
+    r = _float64(rewards)
+    there, over = _flags("mask", mask, r.shape), _flags("terminated", terminated, r.shape)
+    ids = _ids("segment_ids", segment_ids, r.shape)
+    result = Credited(np.zeros(r.shape), np.zeros(r.shape, bool))
+    for index in _columns(r.shape, axis):
+        latest = None
+        for t in range(r.shape[axis]):
+            if there[index][t]:
+                latest = t
+            elif t > 0 and (over[index][t - 1] or ids[index][t] != ids[index][t - 1]):
+                latest = None
+            if latest is not None:
+                result.rewards[index][latest] += r[index][t]
+                result.terminated[index][latest] |= over[index][t]
+    return result
+
+
+def whiten(x: ArrayLike, *, mask: ArrayLike | None = None, eps: float = 1e-8) -> Array:
+    """`(x - mean)/sqrt(var + eps)` over the unmasked entries, with the unbiased variance."""
+    data = _float64(x)
+    there, result = _flags("mask", mask, data.shape, absent=True), np.zeros(data.shape)
+    if (entries := data[there]).size > 1:
+        result[there] = (entries - entries.mean()) / np.sqrt(entries.var(ddof=1) + eps)
+    return result
+
+
+def group_advantages(
+    scores: ArrayLike,
+    group_ids: ArrayLike,
+    *,
+    baseline: str = "mean",
+    normalize: bool = False,
+    eps: float = 1e-6,
+) -> Array:
+    """Each score less the mean of its group, or of the others in it. A group of one keeps its score."""
+    if baseline not in ("mean", "leave_one_out"):
+        raise ValueError(f"baseline must be 'mean' or 'leave_one_out', got {baseline!r}")
+    data = _float64(scores)
+    ids, result = _ids("group_ids", group_ids, data.shape), data.copy()
+    for own in np.ndindex(*data.shape):
+        members = ids == ids[own]
+        if (group := data[members]).size > 1:
+            members[own] = baseline == "mean"
+            result[own] = (data[own] - data[members].mean()) / (group.std(ddof=1) + eps if normalize else 1)
+    return result
 
 
 # Distributional

@@ -1,26 +1,23 @@
-"""docs/api.md names everything that is public, with the signatures that the code has."""
+"""docs/api.md names everything that is public, and says what the docstrings say."""
 
 import inspect
-import re
+import runpy
 from pathlib import Path
 
 import pytest
 
-import returnscan
-from returnscan import training
-
-PAGE = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
-SHARED = 'terminated=None, truncated=None, mask=None, axis=0, method="auto"'
-PUBLIC = {name: getattr(module, name) for module in (returnscan, training) for name in module.__all__}
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "docs" / "api.py"))
+PAGE = SCRIPT["PAGE"].read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", PUBLIC)
-def test_public_name_is_documented(name):
-    thing = PUBLIC[name]
-    assert re.search(rf"`{name}[`(]", PAGE)
+def test_the_page_is_current():
+    assert SCRIPT["refreshed"](PAGE) == PAGE, "run python docs/api.py"
+    assert SCRIPT["refreshed"](PAGE.replace("Generalised advantage", "Stale")) == PAGE
+
+
+@pytest.mark.parametrize(("name", "thing"), SCRIPT["PUBLIC"].items())
+def test_public_name_is_documented(name, thing):
     if inspect.isclass(thing):
         assert f"`{name}({', '.join(thing._fields)})`" in PAGE
-    elif callable(thing):
-        parameters = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
-        signature = str(inspect.Signature(parameters)).replace("'", '"').replace(SHARED, "...")
-        assert name + signature in PAGE.splitlines()
+    else:
+        assert (f"### `{name}`" if callable(thing) else f"`{name}`") in PAGE

@@ -23,7 +23,9 @@ def test_everything_at_once(name, method):
 @given(data=st.data())
 def test_random_problems(name, data):
     shape = tuple(data.draw(st.lists(st.sampled_from([1, 2, 5, 19]), min_size=1, max_size=3)))
-    options = {option: data.draw(st.booleans()) for option in ("masked", "per_step", "values_alone")}
+    options = {
+        option: data.draw(st.booleans()) for option in ("masked", "per_step", "values_alone", "packed")
+    }
     axis, ends = data.draw(st.integers(-len(shape), len(shape) - 1)), data.draw(st.sampled_from([0, 0.2, 1]))
     check(name, problem(name, shape, axis=axis, ends=ends, seed=data.draw(st.integers(0, 99)), **options))
 

@@ -12,7 +12,7 @@ from returnscan import METHODS
 def gradients(name, arguments, method):
     def total(inputs):
         results = getattr(returnscan, name)(**arguments | inputs, method=method)
-        return sum((x**2).sum() for x in jax.tree.leaves(results))
+        return sum((x**2).sum() for x in jax.tree.leaves(results)[:2])
 
     return jax.jit(jax.grad(total))(floats(arguments))
 

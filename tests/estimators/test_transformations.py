@@ -15,7 +15,8 @@ def loss(module, name, arguments, **extra):
 
     def function(inputs):
         results = jax.tree.leaves(getattr(module, name)(**arguments | inputs, **extra))
-        return sum((x**2 * np.cos(np.arange(x.size)).reshape(x.shape)).sum() for x in results[:2])
+        weights = np.cos(np.arange(results[0].size)).reshape(results[0].shape).astype(results[0].dtype)
+        return sum((x**2 * weights).sum() for x in results[:2])
 
     return function
 
@@ -27,6 +28,7 @@ def step(inputs, direction, size):
 CASES = [
     *((name, "auto", {}) for name in ESTIMATORS),
     *((name, "auto", {"masked": True, "per_step": True, "values_alone": True}) for name in ESTIMATORS),
+    *((name, "auto", {"masked": True, "packed": True}) for name in ("discounted_return", "gae", "vtrace")),
     *(("linear_scan", method, {"per_step": True}) for method in METHODS),
 ]
 
@@ -150,3 +152,70 @@ def test_own_factors_need_memory_linear_in_time():
     x = jnp.ones(4000)
     memory = jax.jit(jax.grad(total, (0, 1))).lower(x, x).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 50 * x.nbytes
+
+
+LINEAR_IN = ("rewards", "x", "b", "values", "next_values", "last_value", "q_values")
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "options"),
+    [
+        *((name, "auto", {"masked": True, "packed": True}) for name in [*ESTIMATORS, "linear_scan"]),
+        *(("gae", method, {}) for method in METHODS),
+        ("n_step_return", "serial", {}),
+    ],
+)
+def test_linear_transpose_is_the_adjoint_of_the_reference(name, method, options):
+    arguments = problem(name, (9, 2), per_step=True, **options)
+    inputs = {key: x for key, x in arguments.items() if key in LINEAR_IN}
+    weights = np.random.default_rng(1).standard_normal((9, 2), np.float32)
+
+    def first_result(module, inputs, **extra):
+        return jax.tree.leaves(getattr(module, name)(**arguments | inputs, **extra))[0]
+
+    [got] = jax.linear_transpose(lambda inputs: first_result(returnscan, inputs, method=method), inputs)(
+        weights
+    )
+    for key, x in inputs.items():
+        alone = first_result(reference, jax.tree.map(np.zeros_like, inputs) | {key: x})
+        assert (np.asarray(got[key]) * x).sum() == pytest.approx((alone * weights).sum(), abs=1e-4), key
+
+
+def test_a_scan_cannot_be_transposed_in_its_factors():
+    ones = np.ones(3, np.float32)
+    with pytest.raises(ValueError, match="not linear in its factors"):
+        jax.linear_transpose(lambda a: returnscan.linear_scan(a, ones), ones)(ones)
+
+
+@pytest.mark.parametrize("name", [*ESTIMATORS, "linear_scan"])
+def test_export_with_a_symbolic_batch_holds_no_call_to_the_kernel(name):
+    arguments = problem(name, (9, 3), masked=True, per_step=True, packed=True)
+    inputs = {key: x for key, x in arguments.items() if np.ndim(x)}
+    [batch] = jax.export.symbolic_shape("batch")
+    types = {key: jax.ShapeDtypeStruct((*x.shape[:-1], batch), x.dtype) for key, x in inputs.items()}
+    exported = jax.export.export(jax.jit(lambda inputs: getattr(returnscan, name)(**arguments | inputs)))(
+        types
+    )
+    assert "custom_call @returnscan" not in exported.mlir_module()
+    assert_close(exported.call(inputs), getattr(reference, name)(**arguments))
+
+
+def test_export_of_a_gradient_for_several_platforms():
+    arguments = problem("gae", (9, 3))
+    gradient, inputs = jax.jit(jax.grad(loss(returnscan, "gae", arguments))), floats(arguments)
+    exported = jax.export.export(gradient, platforms=("cpu", "cuda", "tpu"))(inputs)
+    assert_close(exported.call(inputs), gradient(inputs))
+
+
+@pytest.mark.parametrize("name", ["gae", "vtrace", "n_step_window", "retrace"])
+def test_debug_nans_finds_none_of_ours(name):
+    arguments = problem(name, (5, 2), masked=True, packed=True)
+    with jax.debug_nans(True), jax.disable_jit():
+        assert_close(getattr(returnscan, name)(**arguments), getattr(reference, name)(**arguments))
+
+
+def test_nor_in_the_categorical_loss():
+    arguments = np.zeros((2, 3)), np.full((2, 3), 1 / 3), np.array([0.5, -1]), np.array([0.9, 0])
+    with jax.debug_nans(True), jax.disable_jit():
+        got = returnscan.categorical_td_loss(*arguments, support=[-1, 0, 1])
+    assert_close(got.errors, np.log([3, 3]))

@@ -60,6 +60,7 @@ def test_n_step_window_rebuilds_the_n_step_return():
 
 
 @pytest.mark.parametrize(("lam", "rho_clip", "pg_clip"), [(1.0, 1.0, 1.0), (LAM, 2.0, 0.7)])
+@pytest.mark.standard_promotion
 def test_vtrace(lam, rho_clip, pg_clip):
     want = columns(
         rlax.vtrace_td_error_and_advantage,

@@ -223,8 +223,8 @@ def test_a_report_is_one_page_or_the_readers_one_line(tmp_path, capsys):
 
 
 def test_info_says_why_there_is_no_kernel(monkeypatch, capsys):
-    from returnscan.scan import native
+    from returnscan.backend import ffi, kernel
 
-    monkeypatch.setattr(native, "status", lambda: native.Status(False, "it was not built"))
+    monkeypatch.setattr(ffi, "status", lambda: kernel.Status(False, "it was not built"))
     assert main(["info"]) == 0
     assert "not available: it was not built" in capsys.readouterr().out

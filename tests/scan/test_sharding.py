@@ -14,8 +14,9 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import returnscan
-from problems import ESTIMATORS, assert_close, floats, problem
+from problems import ESTIMATORS, assert_close, floats, helper_problem, problem
 from returnscan import lost_cities, reference, training
+from returnscan.backend import primitive
 
 pytestmark = pytest.mark.skipif(jax.device_count() < 8, reason="needs 8 devices")
 COLLECTIVE = r"= (\S+) (?:all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter)"
@@ -208,6 +209,8 @@ def test_traffic_does_not_depend_on_length():
     ("name", "change", "message"),
     [
         ("gae", {"next_values": None}, r"next_values.*T\+1 values cannot be split"),
+        ("gae", {"next_values": None, "last_value": 0.0}, r"next_values.*last_value.* cannot be split"),
+        ("gae", {"segment_ids": np.zeros((8, 3), int)}, "segment_ids cannot be split.*set terminated"),
         ("gae", {"horizon": 4}, "set truncated"),
         ("lambda_return", {"rolling": False}, "use rolling=True"),
     ],
@@ -241,3 +244,58 @@ def test_two_processes():
     assert [process.returncode for process in processes] == [0, 0]
     assert "rows 0 to 32 match" in outputs[0]
     assert "rows 32 to 64 match" in outputs[1]
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("name", ["discounted_return", "gae", "n_step_window"])
+def test_packed_sequences_in_a_split_batch_move_nothing(name, kind):
+    arguments = problem(name, (10, 8), masked=True, packed=True)
+    inputs = jax.device_put(arrays(arguments), NamedSharding(mesh(4, kind), P(None, "x")))
+    compiled = jax.jit(lambda inputs: getattr(returnscan, name)(**arguments | inputs)).lower(inputs).compile()
+    assert not re.search(COLLECTIVE, compiled.as_text())
+    assert_close(compiled(inputs), getattr(reference, name)(**arguments))
+
+
+def test_a_discounted_return_over_split_time_takes_last_value():
+    arguments = awkward("discounted_return") | {
+        "next_values": None,
+        "truncated": None,
+        "last_value": np.arange(6.0),
+    }
+    got = over_time("discounted_return", arguments)(arrays(arguments))
+    assert_close(got, reference.discounted_return(**arguments))
+
+
+@pytest.mark.parametrize("name", ["ends_from_starts", "credit_masked_rows", "whiten", "group_advantages"])
+def test_helpers_on_an_explicit_mesh(name):
+    arguments = helper_problem(name, (6, 8), seed=3)
+    if "group_ids" in arguments:
+        arguments["group_ids"] >>= 33
+    split = jax.device_put(arrays(arguments), NamedSharding(mesh(4, AxisType.Explicit), P(None, "x")))
+    assert_close(getattr(training, name)(**arguments | split), getattr(reference, name)(**arguments))
+
+
+def test_whitening_pools_the_devices():
+    arguments = helper_problem("whiten", (8, 3))
+    arguments["mask"][:2] = False
+    local = jax.shard_map(
+        lambda x: training.whiten(**x, axis_name="x"), mesh=mesh(), in_specs=P("x"), out_specs=P("x")
+    )
+    assert_close(jax.jit(local)(arguments), reference.whiten(**arguments))
+
+
+@pytest.mark.parametrize("spec", [P("x"), P(None, "x"), P(None, None, "x")])
+@pytest.mark.parametrize("wrap", [jax.jit, lambda function: function], ids=["jit", "eager"])
+def test_rollouts_are_rearranged_on_an_explicit_mesh(spec, wrap):
+    whole, key = np.arange(4 * 8 * 4.0).reshape(4, 8, 4), jax.random.key(0)
+    split = jax.device_put(whole, NamedSharding(mesh(4, AxisType.Explicit), spec))
+    flat = wrap(training.flatten_rollout)(split)
+    np.testing.assert_array_equal(flat, whole.reshape(32, 4))
+    assert flat.addressable_data(0).size == whole.size // 4
+    np.testing.assert_array_equal(wrap(training.flatten_population)(split), np.hstack(list(whole)))
+    np.testing.assert_array_equal(wrap(training.shuffle)(key, split), training.shuffle(key, whole))
+
+
+def test_an_unknown_way_of_splitting_is_an_error():
+    with pytest.raises(NotImplementedError, match="cannot tell from a object"):
+        primitive.is_partitioned(object())

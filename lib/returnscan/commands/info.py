@@ -4,7 +4,7 @@ import argparse
 
 import jax
 
-from returnscan.scan import native
+from returnscan.backend import ffi
 from returnscan.workbook import device, places, provenance
 
 
@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    kernel = native.status()
+    kernel = ffi.status()
     available = f"{kernel.isa} (this CPU runs {', '.join(kernel.isas)})"
     facts = {
         "versions": ", ".join(f"{name} {version}" for name, version in provenance.versions().items()),

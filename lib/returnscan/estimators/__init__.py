@@ -1,1 +1,1 @@
-"""What the recurrence computes. `backup` holds the form that the backward-looking estimators share."""
+"""What is computed: each estimator beside its own `a` and `b`. `episodes` holds the boundaries they share."""

@@ -1,13 +1,42 @@
 """Advantages: discounted sums of temporal-difference errors."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from jax import Array
 
-from returnscan.estimators.arguments import Input, estimator
-from returnscan.estimators.backup import Steps, backup, with_next_values
-from returnscan.estimators.masking import either, positions
+from returnscan.arguments.convention import checked
+from returnscan.arguments.roles import (
+    Axis,
+    Clip,
+    Count,
+    Gamma,
+    Lam,
+    LastValue,
+    LogRatios,
+    Mask,
+    Method,
+    NextValues,
+    Rewards,
+    SegmentIds,
+    Terminated,
+    TimeAxisName,
+    Truncated,
+    Values,
+)
+from returnscan.backend.kernel import Form
+from returnscan.estimators.episodes import Episodes, any_of
+from returnscan.estimators.fusion import fused
+from returnscan.estimators.off_policy import clipped_ratios
+from returnscan.scan import rows
+from returnscan.scan.arrays import (
+    ArrayLike,
+    spread,
+    where,
+)
+from returnscan.scan.operator import Affine, apply
 
 
 class Advantages(NamedTuple):
@@ -17,64 +46,159 @@ class Advantages(NamedTuple):
     returns: Array
 
 
-@estimator
+@checked
 def gae(
-    rewards: Input,
-    values: Input,
+    rewards: Rewards,
+    values: Values,
     *,
-    next_values: Input = None,
-    gamma: Input,
-    lam: Input,
-    horizon: int | None = None,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
-    time_axis_name: Hashable | None = None,
+    next_values: NextValues | None = None,
+    last_value: LastValue | None = None,
+    gamma: Gamma,
+    lam: Lam,
+    horizon: Count | None = None,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
+    time_axis_name: TimeAxisName | None = None,
 ) -> Advantages:
-    """Generalised advantage estimation: `A[t] = d + gamma*lam*A[t+1]`, and `returns = A + values`.
+    """Generalised advantage estimation, `A[t] = d + gamma*lam*A[t+1]`.
 
-    `d = r + gamma*next_values[t] - values[t]`. Pass T+1 `values`, or T `values` and T `next_values`.
-    `horizon=h` also cuts the sum on every h-th unmasked row.
+    `d = r + gamma*v' - values[t]`, where `v'` is the next value, or 0 if terminated. An episode's last step
+    gives `d`.
+
+    Args:
+        horizon: also cut the sum, and bootstrap, on every `horizon`-th unmasked row. T need not divide by it.
+
+    Returns:
+        `Advantages(advantages, returns)`: `A` and `A + values`, each shaped like `rewards`.
+
+    References:
+        Schulman et al. (2016), High-Dimensional Continuous Control Using Generalized Advantage Estimation,
+        arXiv:1506.02438.
     """
     if horizon is not None and time_axis_name is not None:
         raise ValueError(
             "horizon counts rows from the start of the sequence, so it cannot be used with time_axis_name; "
             "set truncated on every horizon-th row instead"
         )
-    steps = Steps(rewards, gamma, terminated, truncated, mask, next_values, lam, values)
-    if horizon is not None and rewards.size > 0 and horizon < rewards.shape[axis]:
-        if mask is not None:
-            steps = with_next_values(steps, axis, method)  # A horizon never reads a masked row's value.
-        on_horizon = positions(rewards, mask, axis) % horizon == horizon - 1
-        steps = steps._replace(truncated=either(on_horizon, truncated))
-    return Advantages(*backup(steps, "advantage", axis, method, time_axis_name))
+    episodes = Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name)
+    values = _append(values, last_value, axis)
+    if horizon is not None and horizon < episodes.length:
+        if mask is not None:  # Unlike a truncation, a horizon never reads a masked row's value.
+            values, next_values = _values_and_next(episodes, values, next_values)
+        on_horizon = episodes.positions % horizon == horizon - 1
+        episodes = replace(episodes, truncated=any_of(on_horizon, episodes.truncated))
+    return Advantages(
+        *_gae(episodes, rewards=rewards, values=values, next_values=next_values, gamma=gamma, lam=lam)
+    )
 
 
-@estimator
-def vtrace(
-    rewards: Input,
-    values: Input,
+@fused(Form.ADVANTAGE, outputs=2)
+def _gae(
+    episodes: Episodes,
     *,
-    next_values: Input = None,
-    log_ratios: Input,
-    gamma: Input,
-    lam: Input = 1.0,
-    rho_clip: Input = 1.0,
-    c_clip: Input = 1.0,
-    pg_clip: Input = 1.0,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
-) -> Advantages:
-    """V-trace: with `p = exp(log_ratios)`, `y[t] = min(rho_clip, p)*d + gamma*lam*min(c_clip, p)*y[t+1]`.
+    rewards: Array,
+    values: Array,
+    next_values: Array | None = None,
+    gamma: Array,
+    lam: Array,
+) -> list[Array]:
+    values, next_values = _values_and_next(episodes, values, next_values)
+    rewards, values, gamma = map(episodes.clear_masked, (rewards, values, gamma))
+    errors = rewards + gamma * episodes.bootstrap(next_values) - values
+    advantages = episodes.scan_back(a=gamma * episodes.clear_ends(lam), b=errors)
+    return [advantages, advantages + values]
 
-    Gives `advantages = min(pg_clip, p)*(d + gamma*lam*y[t+1])` and `returns = y + values`, with `d` and
-    the values as in `gae`. A clip of `inf` clips nothing.
+
+@checked
+def vtrace(
+    rewards: Rewards,
+    values: Values,
+    *,
+    next_values: NextValues | None = None,
+    last_value: LastValue | None = None,
+    log_ratios: LogRatios,
+    gamma: Gamma,
+    lam: Lam = 1.0,
+    rho_clip: Clip = 1.0,
+    c_clip: Clip = 1.0,
+    pg_clip: Clip = 1.0,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
+) -> Advantages:
+    """V-trace, `y[t] = min(rho_clip, p)*d + gamma*lam*min(c_clip, p)*y[t+1]`.
+
+    `p = exp(log_ratios[t])`, and `d` is the error of `gae`. An episode's last step drops `y[t+1]`.
+
+    Args:
+        rho_clip: the largest weight of an error. Each clip is shaped like `gamma`, and `inf` clips nothing.
+        c_clip: the largest weight of the trace.
+        pg_clip: the largest weight of an advantage.
+
+    Returns:
+        `Advantages(advantages, returns)`: `min(pg_clip, p)*(d + gamma*lam*y[t+1])` and `y + values`, each
+        shaped like `rewards`.
+
+    References:
+        Espeholt et al. (2018), IMPALA, arXiv:1802.01561.
     """
-    steps = Steps(rewards, gamma, terminated, truncated, mask, next_values, lam, values, log_ratios)
-    steps = steps._replace(rho_clip=rho_clip, c_clip=c_clip, pg_clip=pg_clip)
-    return Advantages(*backup(steps, "advantage", axis, method))
+    episodes = Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method)
+    steps = {"rewards": rewards, "values": _append(values, last_value, axis), "next_values": next_values}
+    weights = {"log_ratios": log_ratios, "rho_clip": rho_clip, "c_clip": c_clip, "pg_clip": pg_clip}
+    return Advantages(*_vtrace(episodes, **steps, **weights, gamma=gamma, lam=lam))
+
+
+@fused(Form.ADVANTAGE, outputs=2)
+def _vtrace(
+    episodes: Episodes,
+    *,
+    rewards: Array,
+    values: Array,
+    next_values: Array | None = None,
+    log_ratios: Array,
+    gamma: Array,
+    lam: Array,
+    rho_clip: Array,
+    c_clip: Array,
+    pg_clip: Array,
+) -> list[Array]:
+    values, next_values = _values_and_next(episodes, values, next_values)
+    rewards, values, gamma, log_ratios = map(episodes.clear_masked, (rewards, values, gamma, log_ratios))
+    rho, pg = (clipped_ratios(log_ratios, episodes.clear_masked(clip)) for clip in (rho_clip, pg_clip))
+    c = clipped_ratios(where(episodes.ends, 0, log_ratios), episodes.clear_ends(c_clip))
+
+    errors = rewards + gamma * episodes.bootstrap(next_values) - values
+    decay = gamma * episodes.clear_ends(lam)
+    y = episodes.scan_back(a=decay * c, b=errors * rho)
+    next_y = episodes.clear_masked(episodes.at_next_step(y))
+    return [pg * apply(Affine(decay, errors, episodes.ends), next_y), y + values]
+
+
+def _append(values: ArrayLike, last_value: ArrayLike | None, axis: int) -> ArrayLike:
+    """T+1 values, from T and the last one."""
+    if last_value is None:
+        return values
+    longer = rows.pad(values, 0, 1, 0, axis)
+    return where(rows.first(longer, axis, True), last_value, longer)
+
+
+def _values_and_next(episodes: Episodes, values: Any, next_values: Any) -> tuple[Array, Array]:
+    """T values and T next values, as given or from T+1 values."""
+    if next_values is not None:
+        return values, next_values
+    next_values = next_row = rows.between(values, 1, None, episodes.axis)
+    if episodes.mask is not None:
+        # Each step's next value is that of the next unmasked row, and row T counts as one.
+        is_there = rows.previous(episodes.mask, True, episodes.axis, True)
+        found = where(is_there, spread(next_row, episodes.like), 0)
+        next_values = episodes.scan(Affine(1, found, is_there), reverse=True)
+        if episodes.truncated is not None:
+            next_values = where(episodes.truncated, next_row, next_values)
+    return rows.between(values, 0, -1, episodes.axis), next_values

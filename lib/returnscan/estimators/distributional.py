@@ -1,5 +1,7 @@
 """Categorical return distributions: the projection onto a fixed support, and the n-step loss."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from returnscan.estimators.arguments import Input, as_array, float_dtype
+from returnscan.arguments.contents import as_numbers, float_dtype
+from returnscan.arguments.shapes import broadcasts
+from returnscan.backend.concrete import known_values
+from returnscan.backend.placement import placed
+from returnscan.scan.arrays import ArrayLike
 
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -20,7 +26,7 @@ class CategoricalLoss(NamedTuple):
     errors: Array
 
 
-def categorical_projection(atoms: Input, probs: Input, support: Input) -> Array:
+def categorical_projection(atoms: ArrayLike, probs: ArrayLike, support: ArrayLike) -> Array:
     """Move the distribution with mass `probs` at `atoms` onto `support`.
 
     Each atom's mass is split between its two neighbours in `support` so that its mean is kept. An atom
@@ -33,8 +39,11 @@ def categorical_projection(atoms: Input, probs: Input, support: Input) -> Array:
 
     Returns:
         The probabilities on `support`, `[..., K]`.
+
+    References:
+        Bellemare et al. (2017), A Distributional Perspective on Reinforcement Learning, arXiv:1707.06887.
     """
-    z, p, grid = as_array("atoms", atoms), as_array("probs", probs), _as_support(support)
+    z, p, grid = as_numbers("atoms", atoms), as_numbers("probs", probs), _as_support(support)
     a, b = np.shape(z), np.shape(p)
     aligned = min(len(a), len(b)) == 1 or (
         len(a) == len(b) > 0 and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
@@ -48,17 +57,18 @@ def categorical_projection(atoms: Input, probs: Input, support: Input) -> Array:
 
 
 def categorical_td_loss(
-    logits: Input,
-    next_probs: Input,
-    returns: Input,
-    discounts: Input,
+    logits: ArrayLike,
+    next_probs: ArrayLike,
+    returns: ArrayLike,
+    discounts: ArrayLike,
     *,
-    support: Input,
-    weights: Input | None = None,
+    support: ArrayLike,
+    weights: ArrayLike | None = None,
 ) -> CategoricalLoss:
     """The cross-entropy from `softmax(logits)` to the projection of `returns + discounts*support`.
 
-    No gradient flows into the target, so only `logits` and `weights` receive one.
+    Select each sample's action first. No gradient flows into the target, so only `logits` and `weights`
+    receive one.
 
     Args:
         logits: `[..., K]`, the prediction for the action taken.
@@ -71,9 +81,13 @@ def categorical_td_loss(
             `discounts`, it may also be a number or have axes of 1.
 
     Returns:
-        `(loss, errors)`, where `loss = mean(weights*errors)`, or 0 for an empty batch.
+        `CategoricalLoss(loss, errors)`. `errors` is each sample's cross-entropy, `[...]`, and NaN for a
+        non-finite return or discount. `loss = mean(weights*errors)`, or 0 for an empty batch.
+
+    References:
+        Bellemare et al. (2017), A Distributional Perspective on Reinforcement Learning, arXiv:1707.06887.
     """
-    x, p, grid = as_array("logits", logits), as_array("next_probs", next_probs), _as_support(support)
+    x, p, grid = as_numbers("logits", logits), as_numbers("next_probs", next_probs), _as_support(support)
     if np.shape(x)[-1:] != grid.shape:
         raise ValueError(
             f"logits has shape {np.shape(x)} but support has {grid.size} atoms; "
@@ -95,15 +109,15 @@ def categorical_td_loss(
     )
 
 
-def _as_support(support: Input) -> Array:
-    grid = as_array("support", support)
+def _as_support(support: ArrayLike) -> Array:
+    grid = as_numbers("support", support)
     if np.ndim(grid) != 1 or grid.size == 0:
         raise ValueError(
             f"support has shape {np.shape(grid)}; it must be [K] with at least one atom. "
             "Use jax.vmap for a different support per sample"
         )
-    if not isinstance(grid, jax.core.Tracer):
-        points = np.asarray(grid).astype(float_dtype(grid))
+    if (known := known_values(grid)) is not None:
+        points = known.astype(float_dtype(grid))
         good = np.isfinite(points) & np.append(True, points[1:] > points[:-1])
         if not good.all():
             k = int(good.argmin())
@@ -112,12 +126,10 @@ def _as_support(support: Input) -> Array:
     return grid
 
 
-def _per_sample(name: str, value: Input, batch: tuple[int, ...]) -> Array:
-    x = as_array(name, value)
+def _per_sample(name: str, value: ArrayLike, batch: tuple[int, ...]) -> Array:
+    x = as_numbers(name, value)
     shape = np.shape(x)
-    if shape and (
-        len(shape) != len(batch) or any(m not in (1, n) for m, n in zip(shape, batch, strict=True))
-    ):
+    if shape and not broadcasts(shape, batch):
         raise ValueError(
             f"{name} has shape {shape}; it needs one value per sample, shape {batch} "
             "(that of logits without its last axis), or a single number"
@@ -132,10 +144,7 @@ def _project(atoms: Array, probs: Array, support: Array) -> Array:
     project = partial(_project_one, support=jnp.asarray(support, dtype))
     for _ in atoms.shape[:-1]:
         project = jax.vmap(project)
-    sharding = jax.typeof(atoms + probs).sharding
-    if any(sharding.spec):  # On explicit mesh axes, JAX cannot infer how a look-up's result is split.
-        project = jax.sharding.auto_axes(project, axes=sharding.mesh.explicit_axes, out_sharding=sharding)
-    return project(atoms, probs)
+    return placed(project, like=atoms + probs)(atoms, probs)
 
 
 def _project_one(atoms: Array, probs: Array, support: Array) -> Array:
@@ -172,11 +181,11 @@ def _loss(
     next_probs, returns, discounts, support = (
         jax.lax.stop_gradient(jnp.asarray(x, dtype)) for x in (next_probs, returns, discounts, support)
     )
-    # The projection would clip an infinite return to a plausible target; as NaN it reaches the loss.
-    returns = jnp.where(jnp.isfinite(returns) & jnp.isfinite(discounts), returns, jnp.nan)
+    # The projection would clip an infinite return to a plausible target; times 0 it is NaN, and shows.
+    returns = returns + (0 * returns + 0 * discounts)
     shift, shrink, points = jnp.broadcast_arrays(returns[..., None], discounts[..., None], support)
     # With no discount every atom lands on the return, so any distribution will do: take the first atom.
     ended, first, probs = jnp.broadcast_arrays(shrink == 0, jnp.arange(support.size) == 0, next_probs)
-    target = _project(shift + shrink * points, jnp.where(ended, first, probs), support)
+    target = _project(shift + shrink * points, jnp.where(ended, first.astype(dtype), probs), support)
     errors = -jnp.sum(target * jax.nn.log_softmax(logits.astype(dtype)), axis=-1)
     return CategoricalLoss(jnp.sum(jnp.asarray(weights, dtype) * errors) / max(errors.size, 1), errors)

@@ -1,15 +1,41 @@
 """Returns that look n steps ahead."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import jax.numpy as jnp
-from jax import Array, lax
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
 
-from returnscan.estimators.arguments import Input, estimator
-from returnscan.estimators.backup import Steps, backup
-from returnscan.estimators.masking import keep, positions
+from jax import Array
+
+from returnscan.arguments.convention import checked
+from returnscan.arguments.roles import (
+    Axis,
+    Count,
+    Gamma,
+    Lam,
+    Mask,
+    Method,
+    NextValues,
+    Rewards,
+    SegmentIds,
+    Terminated,
+    Truncated,
+)
+from returnscan.backend import scans
+from returnscan.backend.kernel import Form
+from returnscan.estimators.episodes import Episodes, any_of
+from returnscan.estimators.fusion import fused
+from returnscan.estimators.returns import lambda_steps
 from returnscan.scan import rows
+from returnscan.scan.arrays import (
+    at_rank_of,
+    cast,
+    is_single,
+    spread,
+    where,
+)
+from returnscan.scan.operator import Affine
+from returnscan.scan.window import slide
 
 
 class Window(NamedTuple):
@@ -17,105 +43,142 @@ class Window(NamedTuple):
 
     returns: Array
     discounts: Array
-    steps: Array
+    steps: Annotated[Array, int]
 
 
-@estimator
+@checked
 def n_step_return(
-    rewards: Input,
+    rewards: Rewards,
     *,
-    next_values: Input,
-    n: int,
-    gamma: Input,
-    lam: Input = 1.0,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
+    next_values: NextValues,
+    n: Count,
+    gamma: Gamma,
+    lam: Lam = 1.0,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
 ) -> Array:
-    """At each row t, `lambda_return` as if row t+n-1 were truncated."""
-    if rewards.size == 0:
-        return rewards
-    steps, _, restore = _without_mask(
-        Steps(rewards, gamma, terminated, truncated, mask, next_values, lam), axis
-    )
-    return restore(backup(steps, "lambda", axis, method, n=min(n, rewards.shape[axis]))[0])
+    """The n-step target: at each row t, `lambda_return` as if row t+n-1 were truncated.
 
+    Args:
+        n: how many unmasked steps each target sums, at most. The cost grows at most with its logarithm.
 
-@estimator
-def n_step_window(
-    rewards: Input,
-    *,
-    n: int,
-    gamma: Input,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
-) -> Window:
-    """Each row's window of up to n steps, for a replay buffer.
+    Returns:
+        The targets, shaped like `rewards`.
 
-    Gives the window's discounted rewards, the factor for its bootstrap (0 if it terminated), and its span
-    in rows, masked ones included.
+    References:
+        Sutton and Barto (2018), Reinforcement Learning: An Introduction, chapters 7 and 12.
     """
-    if rewards.size == 0:
-        return Window(rewards, rewards, rewards.astype(jnp.int32))
-    n = min(n, rewards.shape[axis])
-    if n > 2 ** (jnp.finfo(rewards.dtype).nmant + 1):
-        raise ValueError(f"n={n} is more steps than {rewards.dtype} can count; use a smaller n, or float64")
-    steps, origins, restore = _without_mask(Steps(rewards, gamma, terminated, truncated, mask), axis)
+    compacted = _Compacted(Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method))
+    arrays = {
+        "next_values": compacted.move(next_values),
+        "gamma": compacted.move(gamma),
+        "lam": compacted.move(lam),
+    }
+    episodes = compacted.episodes
+    [returns] = _n_step_return(episodes, rewards=episodes.like, **arrays, window=min(n, episodes.length))
+    return compacted.move_back(returns)
 
-    def windows(form: str, **changes: Array) -> Array:
-        return backup(steps._replace(**changes), form, axis, method, n=n)[0]
+
+@fused(Form.LAMBDA)
+def _n_step_return(
+    episodes: Episodes, *, rewards: Array, next_values: Array, gamma: Array, lam: Array, window: int
+) -> list[Array]:
+    steps = lambda_steps(episodes, rewards, next_values, gamma, lam)
+    one_step_targets = rewards + gamma * episodes.bootstrap(next_values)
+    return [slide(scans.using(episodes.method), steps, one_step_targets, window - 1, axis=episodes.axis)]
+
+
+@checked
+def n_step_window(
+    rewards: Rewards,
+    *,
+    n: Count,
+    gamma: Gamma,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
+) -> Window:
+    """Each row's window of up to n steps, for a replay buffer that bootstraps later.
+
+    The target is then `returns + discounts*next_values[t + steps - 1]`.
+
+    Args:
+        n: how many unmasked steps a window holds, at most. In float32 the limit is 2^24.
+
+    Returns:
+        `Window(returns, discounts, steps)`, each shaped like `rewards`: the window's discounted rewards, the
+        factor for its bootstrap (0 if it terminated), and its span in rows, masked ones included.
+
+    References:
+        Sutton and Barto (2018), Reinforcement Learning: An Introduction, chapter 7.
+    """
+    compacted = _Compacted(Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method))
+    episodes, rewards, gamma = compacted.episodes, compacted.episodes.like, compacted.move(gamma)
+    n = min(n, episodes.length)
+    if n > 2**24 and rewards.dtype.itemsize == 4:
+        raise ValueError(f"n={n} is more steps than float32 can count; use a smaller n, or float64")
+    returns = scans.scan_windows(Affine(gamma, rewards, episodes.ends), n, axis=axis, method=method)
 
     # Steps left in an episode are a sum of ones; a bootstrap's factor is the return of a value of 1 alone.
-    one = jnp.ones((1,) * rewards.ndim, rewards.dtype)
-    [left] = backup(steps._replace(rewards=jnp.ones_like(rewards), gamma=one), "linear", axis, method)
-    spans = jnp.minimum(left, n).astype(jnp.int32)
-    discounts = windows("lambda", rewards=jnp.zeros_like(rewards), next_values=one, lam=one)
-    stop = rows.numbers(rewards, axis) + spans - 1
-    if terminated is not None:
-        discounts = jnp.where(_take(steps.terminated, stop, axis), 0, discounts)  # even if a gamma is NaN
-    if mask is not None:
-        spans = _take(origins, stop, axis) - origins + 1
-    return Window(restore(windows("linear")), restore(discounts), restore(spans))
-
-
-def _without_mask(steps: Steps, axis: int) -> tuple[Steps, Array, Callable[[Array], Array]]:
-    """Move masked rows to the end, as empty episodes, so that a window is n adjacent rows.
-
-    Also gives the row that each one came from, and the function that puts results back.
-    """
-    mask, number = steps.mask, rows.numbers(steps.rewards, axis)
-    if mask is None:
-        return steps, number, lambda x: x
-    position = positions(steps.rewards, mask, axis)
-    count = rows.final(position, axis, False) + 1
-    destination = jnp.where(mask, position, count + number - position - 1)
-    origins = _invert(destination, axis)
-
-    def move(x: Any) -> Any:
-        shared = x is None or x.size == 1 < steps.rewards.size
-        return x if shared else _take(keep(mask, x), origins, axis)
-
-    moved = Steps(*map(move, steps._replace(mask=None, rewards=keep(mask, steps.rewards))))
-    truncated = number >= count - 1
-    moved = moved._replace(truncated=truncated if moved.truncated is None else truncated | moved.truncated)
-    return moved, origins, lambda x: keep(mask, _take(x, destination, axis))
-
-
-def _take(x: Array, index: Array, axis: int) -> Array:
-    x, index = rows.spread(x, index), rows.spread(index, x)
-    return jnp.take_along_axis(x, index, axis, mode="promise_in_bounds")
-
-
-def _invert(order: Array, axis: int) -> Array:
-    """The inverse of each column's permutation. Naming the batch axes keeps a split batch where it is."""
-    batch = tuple(i for i in range(order.ndim) if i != axis)
-    dimensions = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
-    number = rows.spread(rows.numbers(order, axis), order)
-    return lax.scatter(
-        order, order[..., None], number, dimensions, unique_indices=True, mode="promise_in_bounds"
+    zero, one = (at_rank_of(rewards, x, rewards.dtype) for x in (0, 1))
+    steps_left = episodes.scan_back(a=one, b=spread(one, rewards))
+    steps = cast(steps_left.clip(None, n), int)
+    [discounts] = _n_step_return(
+        episodes, rewards=spread(zero, rewards), next_values=one, gamma=gamma, lam=one, window=n
     )
+
+    final_row = rows.numbers(rewards, axis) + steps - 1
+    if episodes.terminated is not None:
+        discounts = where(
+            rows.take(episodes.terminated, final_row, axis), 0, discounts
+        )  # even if a gamma is NaN
+    if mask is not None:
+        steps = rows.take(compacted.origins, final_row, axis) - compacted.origins + 1
+    return Window(*map(compacted.move_back, (returns, discounts, steps)))
+
+
+class _Compacted:
+    """Masked rows moved to the end, as empty episodes, so that a window is n adjacent rows."""
+
+    def __init__(self, original: Episodes) -> None:
+        self.original = self.episodes = original
+        if original.mask is None:
+            return
+        number, position = rows.numbers(original.like, original.axis), original.positions
+        count = rows.final(position, original.axis, False) + 1
+        self.destinations = where(original.mask, position, count + number - position - 1)
+        self.origins = rows.invert(self.destinations, original.axis)
+
+        def move_flags(flags: Array | None) -> Array | None:
+            return (
+                None
+                if flags is None
+                else rows.take(original.only_unmasked(flags), self.origins, original.axis)
+            )
+
+        self.episodes = replace(
+            original,
+            like=self.move(original.like),
+            terminated=move_flags(original.terminated),
+            truncated=any_of(number >= count - 1, move_flags(original.truncated)),
+            mask=None,
+        )
+
+    def move(self, x: Any) -> Array:
+        """`x` in the new order, with 0 on the masked rows. One number for many rows stays as it is."""
+        if self.original.mask is None or (is_single(x) and not is_single(self.original.like)):
+            return x
+        return rows.take(self.original.clear_masked(x), self.origins, self.original.axis)
+
+    def move_back(self, x: Array) -> Array:
+        """A result in the original order, with 0 on the masked rows."""
+        if self.original.mask is None:
+            return x
+        return self.original.clear_masked(rows.take(x, self.destinations, self.original.axis))

@@ -1,77 +1,122 @@
 """Action-value targets that follow the data only as far as the next action's trace allows."""
 
-import jax.numpy as jnp
+from __future__ import annotations
+
 from jax import Array
 
-from returnscan.estimators.arguments import Input, estimator
-from returnscan.estimators.backup import clipped
-from returnscan.estimators.masking import continues, episode_ends, following, keep
-from returnscan.scan import linear, rows
-from returnscan.scan.operator import Affine
+from returnscan.arguments.convention import checked
+from returnscan.arguments.roles import (
+    Axis,
+    Factor,
+    Gamma,
+    Lam,
+    LogRatios,
+    Mask,
+    Method,
+    NextValues,
+    QValues,
+    Rewards,
+    SegmentIds,
+    Terminated,
+    Truncated,
+)
+from returnscan.estimators.episodes import Episodes
+from returnscan.scan.arrays import (
+    ArrayLike,
+    at_rank_of,
+    exp,
+    log,
+    minimum,
+    spread,
+    stop_gradient,
+    where,
+)
 
 
-@estimator
+@checked
 def off_policy_return(
-    rewards: Input,
+    rewards: Rewards,
     *,
-    q_values: Input,
-    next_values: Input,
-    traces: Input,
-    gamma: Input,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
+    q_values: QValues,
+    next_values: NextValues,
+    traces: Factor,
+    gamma: Gamma,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
 ) -> Array:
-    """`G[t] = r + gamma*(next_values[t] + traces[t+1]*(G[t+1] - q_values[t+1]))`.
+    """The off-policy target, `G[t] = r + gamma*(next_values[t] + traces[t+1]*(G[t+1] - q_values[t+1]))`.
 
-    `q_values[t]` is Q(s[t], a[t]), and `next_values[t]` the target policy's mean Q in the next state. Tree
-    backup, Q(lambda) and importance sampling are choices of `traces`.
+    `next_values[t]` is the target policy's mean Q in the next state. An episode's last step gives
+    `r + gamma*next_values[t]`, or `r` if it terminated.
+
+    Args:
+        traces: how far to trust each action, shaped like `gamma`: `lam` for Q(lambda), `lam` times the target
+            policy's probability for tree backup, or the ratio of probabilities for importance sampling.
+
+    Returns:
+        `G`, shaped like `rewards`.
+
+    References:
+        Munos et al. (2016), Safe and Efficient Off-Policy Reinforcement Learning, arXiv:1606.02647.
     """
-    if rewards.size == 0:
-        return rewards
-    ends = episode_ends(rewards, terminated, truncated, mask, axis)
-    trace, q = (
-        keep(mask, jnp.where(ends, 0, following(rows.spread(x, rewards), mask, axis, method)))
-        for x in (traces, q_values)
-    )
-    bootstrap = keep(mask, next_values if terminated is None else jnp.where(terminated, 0, next_values))
-    gamma = keep(mask, gamma)
-    steps = Affine(keep(mask, gamma * trace, 1), keep(mask, rewards) + gamma * (bootstrap - trace * q), ends)
-    return keep(mask, linear.scan(steps, axis=axis, reverse=True, method=method))
+    episodes = Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method)
+    return _off_policy_return(episodes, rewards, q_values, next_values, traces, gamma)
 
 
-@estimator
-def retrace(
-    rewards: Input,
-    *,
-    q_values: Input,
-    next_values: Input,
-    log_ratios: Input,
-    gamma: Input,
-    lam: Input = 1.0,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
+def _off_policy_return(
+    episodes: Episodes,
+    rewards: ArrayLike,
+    q_values: ArrayLike,
+    next_values: ArrayLike,
+    traces: ArrayLike,
+    gamma: ArrayLike,
 ) -> Array:
-    """Retrace: `off_policy_return` with `traces = lam*min(1, exp(log_ratios))`."""
-    if rewards.size == 0:
-        return rewards
+    def next_in_episode(x: ArrayLike) -> Array:
+        return episodes.clear_masked(where(episodes.ends, 0, episodes.at_next_step(spread(x, rewards))))
+
+    trace, q, discount = next_in_episode(traces), next_in_episode(q_values), episodes.clear_masked(gamma)
+    b = episodes.clear_masked(rewards) + discount * (episodes.bootstrap(next_values) - trace * q)
+    return episodes.scan_back(a=discount * trace, b=b)
+
+
+@checked
+def retrace(
+    rewards: Rewards,
+    *,
+    q_values: QValues,
+    next_values: NextValues,
+    log_ratios: LogRatios,
+    gamma: Gamma,
+    lam: Lam = 1.0,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
+) -> Array:
+    """Retrace: `off_policy_return` with `traces = lam*min(1, exp(log_ratios))`.
+
+    Returns:
+        The target for `q_values`, shaped like `rewards`.
+
+    References:
+        Munos et al. (2016), Safe and Efficient Off-Policy Reinforcement Learning, arXiv:1606.02647.
+    """
+    episodes = Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method)
     # No step reads the trace of an episode's first row, so a NaN there must not reach a gradient.
-    ends = episode_ends(rewards, terminated, truncated, mask, axis)
-    read = continues(ends, mask, axis, method, first=False)
-    return off_policy_return(
-        rewards,
-        q_values=q_values,
-        next_values=next_values,
-        traces=keep(read, lam) * clipped(keep(read, log_ratios), 1),
-        gamma=gamma,
-        terminated=terminated,
-        truncated=truncated,
-        mask=mask,
-        axis=axis,
-        method=method,
+    is_read = episodes.has_previous_step(first_row=False)
+    ratios = clipped_ratios(where(is_read, log_ratios, 0), at_rank_of(episodes.like, 1, episodes.like.dtype))
+    return _off_policy_return(
+        episodes, rewards, q_values, next_values, where(is_read, lam, 0) * ratios, gamma
     )
+
+
+def clipped_ratios(log_ratios: Array, clip: Array) -> Array:
+    """`min(clip, exp(log_ratios))`, without the overflow that would make its gradient NaN."""
+    above_clip = log(stop_gradient(clip).clip(1)) + 1
+    return minimum(clip, exp(minimum(log_ratios, above_clip)))

@@ -1,140 +1,150 @@
-"""Returns that look ahead to an episode's end, and sums that look back to its start."""
+"""Returns that look ahead to an episode's end."""
 
-from collections.abc import Hashable
+from __future__ import annotations
 
-import jax
-import jax.numpy as jnp
+from dataclasses import replace
+
+import numpy as np
 from jax import Array
 
-from returnscan.estimators.arguments import Input, estimator
-from returnscan.estimators.backup import Steps, backup
-from returnscan.estimators.masking import continues, episode_ends, keep
-from returnscan.scan import linear, rows
+from returnscan.arguments.convention import checked
+from returnscan.arguments.roles import (
+    Axis,
+    Gamma,
+    Lam,
+    LastValue,
+    Mask,
+    Method,
+    NextValues,
+    Rewards,
+    SegmentIds,
+    Switch,
+    Terminated,
+    TimeAxisName,
+    Truncated,
+)
+from returnscan.backend.kernel import Form
+from returnscan.estimators.episodes import Episodes
+from returnscan.estimators.fusion import fused
+from returnscan.scan import rows
+from returnscan.scan.arrays import (
+    ArrayLike,
+    where,
+)
 from returnscan.scan.operator import Affine
 
 
-@estimator
+@checked
 def discounted_return(
-    rewards: Input,
+    rewards: Rewards,
     *,
-    next_values: Input = None,
-    gamma: Input,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
-    time_axis_name: Hashable | None = None,
+    next_values: NextValues | None = None,
+    last_value: LastValue | None = None,
+    gamma: Gamma,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
+    time_axis_name: TimeAxisName | None = None,
 ) -> Array:
     """The return-to-go, `G[t] = r + gamma*G[t+1]`.
 
-    An episode's last step gives `r + gamma*next_values[t]`, or `r` if it terminated or there are no
-    `next_values`.
+    An episode's last step gives `r + gamma*next_values[t]`, or `r` if it terminated or there is no next
+    value. `last_value` is the next value of the last unmasked row alone, and cannot go with `truncated`.
+
+    Returns:
+        `G`, shaped like `rewards`.
+
+    References:
+        Sutton and Barto (2018), Reinforcement Learning: An Introduction, chapter 3.
     """
-    steps = Steps(rewards, gamma, terminated, truncated, mask, next_values)
-    return backup(steps, "discounted", axis, method, time_axis_name)[0]
+    if last_value is not None:
+        if truncated is not None:
+            raise ValueError(
+                "last_value gives no value to bootstrap from where truncated; pass next_values in its place"
+            )
+        next_values = last_value  # Every other episode terminates, and reads none.
+    episodes = Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name)
+    return _discounted_return(episodes, rewards=rewards, next_values=next_values, gamma=gamma)[0]
 
 
-@estimator
+@fused(Form.DISCOUNTED)
+def _discounted_return(
+    episodes: Episodes, *, rewards: Array, next_values: Array | None = None, gamma: Array
+) -> list[Array]:
+    rewards, gamma = map(episodes.clear_masked, (rewards, gamma))
+    final_values = 0 if next_values is None else where(episodes.ends, episodes.bootstrap(next_values), 0)
+    return [episodes.scan_back(a=gamma, b=rewards + gamma * final_values)]
+
+
+@checked
 def lambda_return(
-    rewards: Input,
+    rewards: Rewards,
     *,
-    next_values: Input,
-    gamma: Input,
-    lam: Input,
-    rolling: bool = True,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
-    time_axis_name: Hashable | None = None,
+    next_values: NextValues,
+    gamma: Gamma,
+    lam: Lam,
+    rolling: Switch = True,
+    terminated: Terminated | None = None,
+    truncated: Truncated | None = None,
+    segment_ids: SegmentIds | None = None,
+    mask: Mask | None = None,
+    axis: Axis = 0,
+    method: Method = "auto",
+    time_axis_name: TimeAxisName | None = None,
 ) -> Array:
     """The TD(lambda) target, `G[t] = r + gamma*((1 - lam)*next_values[t] + lam*G[t+1])`.
 
-    With `rolling=False`, row t keeps its own `gamma[t]` and `lam[t]` for its whole future. If they vary in
-    time, that takes a scan for each row.
+    An episode's last step gives `r + gamma*next_values[t]`, or `r` if it terminated.
+
+    Args:
+        rolling: if False, row t keeps its own `gamma[t]` and `lam[t]` for its whole future. When they vary in
+            time that takes a scan for each row: the one case whose time is not linear in T.
+
+    Returns:
+        `G`, shaped like `rewards`.
+
+    References:
+        Sutton and Barto (2018), Reinforcement Learning: An Introduction, chapter 12.
     """
     if not rolling and time_axis_name is not None:
         raise ValueError(
             "rolling=False gives each row its own scan, which cannot be split with time_axis_name; "
             "use rolling=True, or split the batch over devices instead"
         )
-    steps = Steps(rewards, gamma, terminated, truncated, mask, next_values, lam)
-    if rolling or rewards.size == 0 or gamma.shape[axis] == lam.shape[axis] == 1:
-        return backup(steps, "lambda", axis, method, time_axis_name)[0]
-    return _row_by_row(steps, axis, method)
+    episodes = Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name)
+    if rolling or np.shape(gamma)[axis] == np.shape(lam)[axis] == 1:
+        return _lambda_return(episodes, rewards=rewards, next_values=next_values, gamma=gamma, lam=lam)[0]
 
+    number = rows.numbers(rewards, axis)
+    episode = rows.previous(rows.running_count(episodes.ends, axis), 0, axis, False)
 
-def _row_by_row(steps: Steps, axis: int, method: str) -> Array:
-    number = rows.numbers(steps.rewards, axis)
-    ends = episode_ends(steps.rewards, steps.terminated, steps.truncated, steps.mask, axis)
-    episode = jnp.cumsum(ends, axis) - ends
-    present = jnp.ones_like(ends) if steps.mask is None else steps.mask
-
-    @jax.checkpoint
-    def one_row(t: Array) -> Array:
-        def at_t(x: Array) -> Array:
-            return x if x.shape[axis] == 1 else jax.lax.dynamic_slice_in_dim(x, t, 1, axis)
+    def with_factors_of(t: Array) -> Array:
+        def at_t(x: ArrayLike) -> Array:
+            return rows.at(x, t if np.shape(x)[axis] > 1 else 0 * t, axis)
 
         # Hiding all but this row's future keeps its gamma and lam out of the gradients of other episodes.
-        future = present & at_t(present) & (number >= t) & (episode == at_t(episode))
-        own = steps._replace(gamma=at_t(steps.gamma), lam=at_t(steps.lam), mask=future)
-        return jnp.squeeze(at_t(backup(own, "lambda", axis, method)[0]), axis)
+        future = episodes.only_unmasked((number >= t) & (episode == at_t(episode)))
+        alone = replace(episodes, mask=future & at_t(future))
+        [returns] = _lambda_return(
+            alone, rewards=rewards, next_values=next_values, gamma=at_t(gamma), lam=at_t(lam)
+        )
+        return at_t(returns)
 
-    return jnp.moveaxis(jax.lax.map(one_row, number.ravel()), 0, axis)
-
-
-@estimator
-def accumulated_return(
-    rewards: Input,
-    *,
-    gamma: Input,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
-) -> Array:
-    """The discounted sum of rewards from the episode's start up to each row.
-
-    The discount `D[t] = gamma[t-1]*D[t-1]` is one forward scan, and the sum of `D*rewards` another.
-    """
-    if rewards.size == 0:
-        return rewards
-    starts = rows.previous(episode_ends(rewards, terminated, truncated, mask, axis), True, axis, False)
-    factors = keep(mask, gamma, 1)
-    if factors.shape[axis] > 1:
-        factors = rows.previous(factors, 1, axis, False)
-    ones = rows.spread(starts.astype(rewards.dtype), rewards)
-    discounts = linear.scan(Affine(factors, ones, starts), axis=axis, reverse=False, method=method)
-    terms = keep(mask, discounts) * keep(mask, rewards)
-    return keep(mask, linear.scan(Affine(1, terms, starts), axis=axis, reverse=False, method=method))
+    return rows.one_by_one(with_factors_of, rewards, axis)
 
 
-@estimator
-def eligibility_trace(
-    x: Input,
-    *,
-    gamma: Input,
-    lam: Input,
-    initial: Input = None,
-    terminated: Input = None,
-    truncated: Input = None,
-    mask: Input = None,
-    axis: int = 0,
-    method: str = "auto",
-) -> Array:
-    """The accumulating trace, `e[t] = x[t] + gamma*lam*e[t-1]`.
+def lambda_steps(episodes: Episodes, rewards: Array, next_values: Array, gamma: Array, lam: Array) -> Affine:
+    """The lambda-return's `a` and `b`, which the n-step return shares."""
+    rewards, gamma = map(episodes.clear_masked, (rewards, gamma))
+    lam = episodes.clear_ends(lam)
+    b = rewards + gamma * episodes.bootstrap(next_values) * where(episodes.ends, 1, 1 - lam)
+    return Affine(gamma * lam, b, episodes.ends)
 
-    It continues from `initial` (a number or one row) on the first row, and from 0 after an episode's end.
-    """
-    if x.size == 0:
-        return x
-    ends = episode_ends(x, terminated, truncated, mask, axis)
-    read = continues(ends, mask, axis, method, first=initial is not None)
-    gamma, lam = (factor if factor.size == 1 else keep(read, factor) for factor in (gamma, lam))
-    steps = Affine(keep(mask, gamma * lam, 1), keep(mask, x), keep(mask, ~read))
-    if initial is not None:
-        steps = linear.feed(steps, initial, rows.first(x, axis, False))
-    return keep(mask, linear.scan(steps, axis=axis, reverse=False, method=method))
+
+@fused(Form.LAMBDA)
+def _lambda_return(episodes: Episodes, **arrays: Array) -> list[Array]:
+    a, b, _ = lambda_steps(episodes, **arrays)
+    return [episodes.scan_back(a=a, b=b)]

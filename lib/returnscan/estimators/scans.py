@@ -1,52 +1,80 @@
 """The scans themselves, for recurrences of your own."""
 
-from collections.abc import Hashable
+from __future__ import annotations
+
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from returnscan.estimators import shapes
-from returnscan.estimators.arguments import Input, as_array, estimator, integer, switch
-from returnscan.scan import linear, sharding
+from returnscan.arguments import shapes
+from returnscan.arguments.contents import as_array, as_flags, copy_if_numpy
+from returnscan.arguments.convention import checked
+from returnscan.arguments.roles import Axis, Factor, Flags, Leading, Method, Row, Switch, TimeAxisName
+from returnscan.arguments.settings import integer, switch
+from returnscan.backend import scans
+from returnscan.backend.placement import split_like
+from returnscan.scan import sharding
+from returnscan.scan.arrays import ArrayLike
+from returnscan.scan.linear import continue_from
 from returnscan.scan.operator import Affine, Combine, Tree
-from returnscan.scan.placement import split_like
 
 
-@estimator
+@checked
 def linear_scan(
-    a: Input,
-    b: Input,
+    a: Factor,
+    b: Leading,
     *,
-    initial: Input = None,
-    resets: Input = None,
-    reverse: bool = False,
-    axis: int = 0,
-    method: str = "auto",
-    time_axis_name: Hashable | None = None,
+    initial: Row | None = None,
+    resets: Flags | None = None,
+    reverse: Switch = False,
+    axis: Axis = 0,
+    method: Method = "auto",
+    time_axis_name: TimeAxisName | None = None,
 ) -> Array:
-    """`y[t] = b[t] + a[t]*y[t-1]` (`y[t+1]` in reverse), and `y[t] = b[t]` where `resets[t]`.
+    """The linear recurrence `y[t] = b[t] + a[t]*y[t-1]`, to which every estimator comes down.
 
-    The first row continues from `initial`, a number or one row. Without it the first row is `b`.
+    Args:
+        a: the factors: a number, or `[T, ...]` where any axis may be 1.
+        b: `[T, ...]`, the terms.
+        initial: the `y` before the first row: a number, or one row `[...]`. Without it the first row is `b`.
+        resets: true where `y[t] = b[t]`, whatever came before. `[T, ...]`, where any axis but time may be 1.
+        reverse: start from the last row, and read `y[t+1]` for `y[t-1]`.
+
+    Returns:
+        `y`, shaped like `b`.
+
+    References:
+        Blelloch (1990), Prefix Sums and Their Applications.
     """
-    if b.size == 0:
-        return b
     steps = Affine(a, b, False if resets is None else resets)
     if initial is not None:
-        steps = linear.feed(steps, initial, sharding.first(b, axis, reverse, time_axis_name))
-    return sharding.scan(steps, axis=axis, reverse=reverse, method=method, name=time_axis_name)
+        steps = continue_from(initial, steps, sharding.first(b, axis, reverse, time_axis_name))
+    return sharding.across(scans.using(method), steps, axis=axis, reverse=reverse, mesh_axis=time_axis_name)
 
 
 def segmented_scan(
-    combine: Combine, elements: Tree, resets: Input, *, reverse: bool = False, axis: int = 0
+    combine: Combine, elements: Tree, resets: ArrayLike, *, reverse: bool = False, axis: int = 0
 ) -> Tree:
     """The running combination of `elements`, which starts afresh on each row where `resets` is set.
 
-    `elements` is a pytree of arrays, which keep their types. `combine(earlier, later)` must be associative;
-    it gets stacks of rows, in time order in both directions. `resets` lines up with the leading axes of
-    every leaf, so an element may be a vector or a matrix. Like `jax.lax.associative_scan`, this calls
-    `combine` anew each time, and is slow outside `jax.jit`.
+    Like `jax.lax.associative_scan`, this calls `combine` anew each time, and is slow outside `jax.jit`.
+
+    Args:
+        combine: an associative function of `(earlier, later)`. It gets stacks of rows, in time order in both
+            directions.
+        elements: a pytree of arrays `[T, ...]`, which keep their types.
+        resets: flags that line up with the leading axes of every leaf, so an element may be a vector or a
+            matrix. Any axis but time may be 1.
+        reverse: start from the last row.
+        axis: the time axis.
+
+    Returns:
+        A pytree like `elements`.
+
+    References:
+        Blelloch (1990), Prefix Sums and Their Applications.
     """
     if not callable(combine):
         raise TypeError(f"combine must be a function of (earlier, later), got {combine!r:.60}")
@@ -56,8 +84,8 @@ def segmented_scan(
     for leaf in leaves:
         if not hasattr(leaf, "shape") or leaf.dtype.kind in "OSU":
             as_array("elements", leaf)
-    leaves = [jnp.asarray(leaf) for leaf in leaves]
-    flags = jnp.asarray(as_array("resets", resets), bool)
+    leaves = [jnp.asarray(copy_if_numpy(leaf)) for leaf in leaves]
+    flags = as_flags("resets", resets)
 
     given = integer("axis", axis)
     axis = shapes.time_axis("resets", flags.shape, given)

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from returnscan.scan.placement import varying_alike
+from returnscan.backend.concrete import is_traced
+from returnscan.backend.placement import varying_alike
 
 from .engine import DECK_SIZE, State, legal_turns, reset, step
 from .packed import once
@@ -119,7 +120,7 @@ def _rollout(
 
 
 def _count(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool | jax.core.Tracer) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or is_traced(value) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer (a static one under jit), got {value!r}")
     if not least <= value < 2**31:
         raise ValueError(f"{name} must be at least {least} and below 2**31, got {value}")

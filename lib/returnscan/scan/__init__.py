@@ -1,1 +1,1 @@
-"""How the recurrence runs. Start with `operator`, then `serial`, `associative` and `chunked`."""
+"""The idea, with no word of rewards. Start with `operator`, then `serial`, `associative` and `chunked`."""

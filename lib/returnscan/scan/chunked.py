@@ -1,7 +1,6 @@
 """Serial inside blocks, all blocks at once, and the operator between them: 2T steps of work."""
 
 import jax
-import jax.numpy as jnp
 
 from returnscan.scan import rows, serial
 from returnscan.scan.operator import Combine, Tree
@@ -21,9 +20,9 @@ def scan(combine: Combine, identity: Tree, elements: Tree, axis: int, reverse: b
     blocks = jax.tree.map(lambda x: rows.split(x, BLOCK, axis), padded)
 
     within = serial.scan(combine, identity, blocks, axis + 1, reverse)
-    totals = jax.tree.map(lambda x: jnp.squeeze(rows.final(x, axis + 1, reverse), axis + 1), within)
+    totals = jax.tree.map(lambda x: rows.join(rows.final(x, axis + 1, reverse), axis), within)
     running = scan(combine, identity, totals, axis, reverse)
     carries = jax.tree.map(lambda x, fill: rows.previous(x, fill, axis, reverse), running, identity)
 
-    whole = combine(jax.tree.map(lambda x: jnp.expand_dims(x, axis + 1), carries), within)
+    whole = combine(jax.tree.map(lambda x: rows.split(x, 1, axis), carries), within)
     return jax.tree.map(lambda x: rows.pad(rows.join(x, axis), -before, -after, 0, axis), whole)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import jax.numpy as jnp
+from returnscan.scan.arrays import where
 
 Tree: TypeAlias = Any
 Combine: TypeAlias = Callable[[Tree, Tree], Tree]
@@ -26,13 +26,13 @@ def apply(step: Affine, y: Any) -> Any:
     `0 * nan` is `nan`, so a cut selects. It selects both factors before they meet, which keeps a NaN on
     the far side out of the gradient too.
     """
-    return step.b + jnp.where(step.cut, 0, step.a) * jnp.where(step.cut, 0, y)
+    return step.b + where(step.cut, 0, step.a) * where(step.cut, 0, y)
 
 
 def compose(first: Affine, second: Affine) -> Affine:
     """The one map that does `first` and then `second`. Associative, and not commutative."""
     return Affine(
-        a=second.a * jnp.where(second.cut, 1, first.a),
+        a=second.a * where(second.cut, 1, first.a),
         b=apply(second, first.b),
         cut=first.cut | second.cut,
     )

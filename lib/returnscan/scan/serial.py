@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 
+from returnscan.scan.arrays import Operation
 from returnscan.scan.operator import Combine, Tree
 
 
+@Operation
 def scan(combine: Combine, identity: Tree, elements: Tree, axis: int, reverse: bool) -> Tree:
     """Every running combination of `elements`. `combine` gets its operands in the order of the scan."""
 

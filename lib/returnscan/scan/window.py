@@ -4,29 +4,43 @@ import jax
 from jax import Array
 
 from returnscan.scan import rows
-from returnscan.scan.choice import PORTABLE
-from returnscan.scan.operator import IDENTITY, Affine, apply, compose
+from returnscan.scan.arrays import cast, spread, where
+from returnscan.scan.linear import LinearScan, continue_from
+from returnscan.scan.operator import IDENTITY, Affine, apply
 
 
-def slide(steps: Affine, inner: Array, length: int, *, axis: int, method: str) -> Array:
-    """Row t: `steps[t]` after `steps[t+1]` ... after `steps[t+length-1]`, applied to `inner[t+length]`.
+def slide(scan: LinearScan, steps: Affine, innermost: Array, length: int, *, axis: int) -> Array:
+    """Row t: `steps[t]` after `steps[t+1]` ... after `steps[t+length-1]`, applied to `innermost[t+length]`.
 
     The last row must be cut. Split time into blocks of `length` rows: every window is then the tail of one
-    block and the head of the next, and one scan in each direction gives all tails and all heads.
+    block and the head of the next, and scans within the blocks give all tails and all heads.
     """
     if length == 0:
-        return inner
-    # Where the kernel does not run, as for derivatives, `chunked` suits every device and length.
-    scan = PORTABLE.get(method, PORTABLE["chunked"])
-    spare = -inner.shape[axis] % length
+        return spread(innermost, steps.b)
+    spare = -innermost.shape[axis] % length
 
     def blocks(x: Array, fill: float) -> Array:
-        return rows.split(rows.pad(rows.spread(x, inner), 0, spare, fill, axis), length, axis)
+        return rows.split(rows.pad(spread(x, innermost), 0, spare, fill, axis), length, axis)
 
     steps = jax.tree.map(blocks, steps, IDENTITY)
-    tails = scan(compose, IDENTITY, steps, axis + 1, True)
-    heads = scan(lambda outer, step: compose(step, outer), IDENTITY, steps, axis + 1, False)
-    heads = jax.tree.map(lambda x, fill: rows.previous(x, fill, axis + 1, False), heads, IDENTITY)
+    from_head = apply(_heads(scan, steps, axis + 1), blocks(innermost, 0))
+    whole = apply(_tails(scan, steps, axis + 1), rows.previous(from_head, 0, axis, True))
+    return rows.pad(rows.join(whole, axis), 0, -spare, 0, axis)
 
-    from_next_block = rows.previous(apply(heads, blocks(inner, 0)), 0, axis, True)
-    return rows.pad(rows.join(apply(tails, from_next_block), axis), 0, -spare, 0, axis)
+
+def _tails(scan: LinearScan, steps: Affine, axis: int) -> Affine:
+    """For each row, the composition of its own step and all later ones."""
+    number = rows.numbers(steps.b, axis)
+    cut = number <= rows.largest(where(steps.cut, number, -1), axis)
+    factors = continue_from(1, Affine(steps.a, 0, cut), rows.first(number, axis, True))
+    return Affine(scan(factors, axis=axis, reverse=True), scan(steps, axis=axis, reverse=True), cut)
+
+
+def _heads(scan: LinearScan, steps: Affine, axis: int) -> Affine:
+    """For each row, the composition of all earlier steps."""
+    number = rows.numbers(steps.b, axis)
+    cut = -number < rows.largest(where(steps.cut, -number, -number.shape[axis]), axis)
+    one_at_first = spread(cast(number == 0, steps.b.dtype), steps.b)
+    a = scan(Affine(rows.previous(steps.a, 1, axis, False), one_at_first, cut), axis=axis, reverse=False)
+    sums = scan(Affine(1, apply(Affine(a, 0, cut), steps.b), False), axis=axis, reverse=False)
+    return Affine(a, rows.previous(sums, 0, axis, False), cut)

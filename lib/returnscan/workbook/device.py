@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 
 from returnscan import METHODS
-from returnscan.scan import native
+from returnscan.backend import ffi
 from returnscan.workbook import process
 
 DEVICES = ("cpu", "gpu", "tpu")
@@ -82,7 +82,7 @@ def configuration() -> Configuration:
     """The configuration that this process computes on."""
     if (backend := jax.default_backend()) != "cpu":
         return Configuration(backend, jax.local_devices()[0].device_kind)
-    return host()._replace(isa=native.status().isa)
+    return host()._replace(isa=ffi.status().isa)
 
 
 def methods() -> list[str]:

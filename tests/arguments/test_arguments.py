@@ -9,41 +9,11 @@ import numpy as np
 import pytest
 
 import returnscan
+from bad_input import BAD_INPUT, ONES
 from problems import check, problem
 
-ONES = np.ones((4, 4), np.float32)
 
-
-@pytest.mark.parametrize(
-    ("change", "error", "message"),
-    [
-        ({"terminated": np.zeros(4)}, ValueError, r"terminated has shape \(4,\).*pass shape \(4, 4\)"),
-        ({"mask": np.ones((1, 4))}, ValueError, "mask has shape.*any axis but time"),
-        ({"truncated": True}, ValueError, "truncated has shape"),
-        ({"gamma": np.full(4, 0.5)}, ValueError, r"gamma has shape \(4,\).*a number"),
-        ({"next_values": ONES[:, :1]}, ValueError, "next_values has shape"),
-        ({"values": np.ones((5, 4))}, ValueError, "values has shape.*since next_values is given"),
-        ({"next_values": None}, ValueError, r"T\+1 values.*or values and next_values"),
-        ({"next_values": None, "values": np.ones((5, 4))}, ValueError, "next_values.*mask"),
-        ({"rewards": 1.0}, ValueError, "rewards is a single number"),
-        ({"rewards": [[1.0], [1.0, 2.0]]}, ValueError, "rewards is ragged"),
-        ({"axis": 2}, ValueError, "axis=2.*use -2 to 1"),
-        ({"method": "fast"}, ValueError, "method must be one of 'auto'.*'fast'"),
-        ({"horizon": 0}, ValueError, "horizon must be 1 or more"),
-        ({"gamma": 1.01}, ValueError, r"gamma must lie in \[-1, 1\], got 1.01"),
-        ({"gamma": float("nan")}, ValueError, "gamma must lie"),
-        ({"gamma": jnp.full((4, 4), -2.0)}, ValueError, "gamma must lie"),
-        ({"lam": [[np.nan, -0.1, 0, 0]]}, ValueError, r"lam must lie in \[0, 1\], got -0.1"),
-        ({"time_axis_name": "time"}, ValueError, "time_axis_name='time'.*shard_map"),
-        ({"gamma": None}, TypeError, "gamma must be an array"),
-        ({"gamma": "0.9"}, TypeError, "gamma must be an array"),
-        ({"rewards": ONES * 1j}, TypeError, "rewards must hold real numbers"),
-        ({"rewards": np.ma.array(ONES)}, TypeError, "rewards is a NumPy masked array"),
-        ({"axis": 0.0}, TypeError, "axis must be an integer"),
-        ({"horizon": True}, TypeError, "horizon must be an integer"),
-        ({"dones": ONES}, TypeError, "dones"),
-    ],
-)
+@pytest.mark.parametrize(("change", "error", "message"), BAD_INPUT)
 def test_bad_input(change, error, message):
     with pytest.raises(error, match=message):
         returnscan.gae(**problem("gae", (4, 4)) | change)
@@ -114,7 +84,7 @@ def test_a_list_of_traced_numbers():
 def test_importing_is_light_and_starts_no_backend():
     program = """
 import sys, jax, returnscan
-assert not {"pandas", "matplotlib", "papermill"} & set(sys.modules)
+assert not {"pandas", "matplotlib", "papermill", "torch"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has started
 print(len(jax.devices("cpu")))
 """

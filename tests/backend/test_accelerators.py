@@ -7,7 +7,8 @@ import pytest
 
 import returnscan
 from problems import ESTIMATORS, floats, problem
-from returnscan.scan import chunked, native
+from returnscan.backend import ffi
+from returnscan.scan import chunked
 
 LENGTH = 5000
 
@@ -35,13 +36,13 @@ def test_auto_has_no_kernel_call_and_no_long_loop(name):
     function = traced(name, **({"n": 3000} if name.startswith("n_step") else {}))
     for platform in ("cuda", "tpu"):
         program = function.lower(lowering_platforms=(platform,)).as_text()
-        assert f"custom_call @{native.TARGET}" not in program
+        assert f"custom_call @{ffi.TARGET}" not in program
         assert max(loop_lengths(program), default=0) <= chunked.BLOCK
 
 
 def test_nor_has_its_gradient():
     program = traced("gae", gradient=True).lower(lowering_platforms=("cuda",)).as_text()
-    assert f"custom_call @{native.TARGET}" not in program
+    assert f"custom_call @{ffi.TARGET}" not in program
     assert not loop_lengths(program)
 
 
@@ -52,6 +53,6 @@ def test_a_serial_loop_would_be_seen():
 
 @pytest.mark.parametrize("method", ["native"])
 def test_the_kernel_is_for_the_cpu_alone(method):
-    assert f"custom_call @{native.TARGET}" in traced("gae").lower(lowering_platforms=("cpu",)).as_text()
+    assert f"custom_call @{ffi.TARGET}" in traced("gae").lower(lowering_platforms=("cpu",)).as_text()
     with pytest.raises(ValueError, match="CPU only"):
         traced("gae", method=method).lower(lowering_platforms=("cuda",))

@@ -14,17 +14,17 @@ import pytest
 
 import returnscan
 from problems import assert_close, check, problem
-from returnscan.scan import native
+from returnscan.backend import ffi, kernel
 
 runs = pytest.mark.skipif(
-    not native.status().available or jax.default_backend() != "cpu", reason="the kernel does not run here"
+    not ffi.status().available or jax.default_backend() != "cpu", reason="the kernel does not run here"
 )
 
 
-@pytest.fixture(params=native.status().isas)
+@pytest.fixture(params=ffi.status().isas)
 def isa(request, monkeypatch):
-    chosen = native.status()._replace(isa=request.param)
-    monkeypatch.setattr(native, "status", lambda: chosen)
+    chosen = kernel.status()._replace(isa=request.param)
+    monkeypatch.setattr(kernel, "status", lambda: chosen)
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -86,9 +86,13 @@ def test_a_nan_crosses_blocks_but_no_episode_end(isa):
 
 @pytest.fixture
 def reloaded():
-    native.status.cache_clear()
+    def forget():
+        for cached in (kernel.library, kernel.status, ffi.status):
+            cached.cache_clear()
+
+    forget()
     yield
-    native.status.cache_clear()
+    forget()
     jax.clear_caches()
 
 
@@ -100,14 +104,14 @@ def refuse(path):
 @pytest.mark.parametrize(
     ("target", "name", "value", "reason"),
     [
-        (native, "LIBRARY", "absent.so", "was not built"),
+        (kernel, "LIBRARY", "absent.so", "was not built"),
         (ctypes, "CDLL", refuse, "could not be loaded: invalid ELF header"),
     ],
 )
 def test_without_the_kernel_only_native_fails(reloaded, monkeypatch, target, name, value, reason):
     monkeypatch.setattr(target, name, value)
     jax.clear_caches()
-    assert reason in native.status().reason
+    assert reason in ffi.status().reason
     check("gae", problem("gae", (5, 2)))
     with pytest.raises(ValueError, match=reason):
         returnscan.gae(**problem("gae", (5, 2)), method="native")
@@ -116,6 +120,7 @@ def test_without_the_kernel_only_native_fails(reloaded, monkeypatch, target, nam
 FROM_THE_FUTURE = """
 #include "xla/ffi/api/c_api.h"
 extern "C" int returnscan_can_run(int isa) { return 1; }
+extern "C" int returnscan_run() { return 1; }
 extern "C" XLA_FFI_Error* returnscan_scan(XLA_FFI_CallFrame* frame) {
   auto* version = &((XLA_FFI_Metadata_Extension*)frame->extension_start)->metadata->api_version;
   version->major_version = 0;
@@ -133,7 +138,7 @@ def test_a_kernel_that_xla_rejects_leaves_the_backend_running(tmp_path):
     subprocess.run(compiler, input=FROM_THE_FUTURE, text=True, check=True)
     program = f"""
 import ctypes, returnscan
-from returnscan.scan.native import status
+from returnscan.backend.ffi import status
 load = ctypes.CDLL
 ctypes.CDLL = lambda path: load({str(library)!r})
 reason = status().reason
@@ -150,7 +155,7 @@ print(returnscan.discounted_return([1, 2], gamma=0.5), reason)
 def test_the_instruction_set_can_be_chosen(asked, printed):
     program = """
 import returnscan
-from returnscan.scan.native import status
+from returnscan.backend.ffi import status
 print(returnscan.discounted_return([1, 2], gamma=0.5), status().isa or status().reason)
 """
     environment = os.environ | {"RETURNSCAN_ISA": asked}

@@ -1,0 +1,147 @@
+"""Checking and converting a function's arguments by the roles in its signature."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import (
+    Annotated,
+    Any,
+    Generic,
+    ParamSpec,
+    TypeAlias,
+    TypeVar,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from returnscan.arguments import docstrings, shapes
+from returnscan.arguments.contents import as_array, float_dtype, for_jax
+from returnscan.arguments.roles import ArrayRole, SettingRole
+from returnscan.backend.placement import mesh_axes
+from returnscan.scan.arrays import cast, spread
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Settings: TypeAlias = dict[str, Any]
+
+
+class Convention(Generic[R]):
+    """What a function's signature says of its arguments, and the steps of a call that all arrays share."""
+
+    def __init__(self, body: Callable[..., R]) -> None:
+        self.body = body
+        hints, parameters = get_type_hints(body, include_extras=True), inspect.signature(body).parameters
+        self.result = hints["return"]
+        self.positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self.defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+
+        notes = {name: _notes(hints.get(name)) for name in parameters}
+        self.arrays, self.settings = _of_type(ArrayRole, notes), _of_type(SettingRole, notes)
+        self.meanings = dict.fromkeys(parameters, "") | _of_type(str, notes)
+        self.lead = next((name for name, role in self.arrays.items() if role.fit is shapes.leading), "")
+        if lacking := sorted(parameters.keys() - self.arrays.keys() - self.settings.keys()):
+            raise TypeError(
+                f"{body.__name__} gives no role to {', '.join(lacking)}; annotate each argument with one "
+                "from returnscan.arguments.roles, such as Factor or Count"
+            )
+        if not self.lead:
+            raise TypeError(
+                f"{body.__name__} needs an argument that sets the shape, such as one of role Leading"
+            )
+
+    def read(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], as_array: Callable[[str, Any], Any]
+    ) -> tuple[dict[str, Any], Settings]:
+        """The arrays and the settings of one call, with their values checked, less those left as None."""
+        given = dict(zip(self.positional, args, strict=False), **kwargs)
+        complete = self.defaults | given
+        if len(given) != len(args) + len(kwargs) or complete.keys() != self.meanings.keys():
+            self.body(*args, **kwargs)  # The call does not fit the signature, and Python says how.
+        arrays, settings = {}, {}
+        for name, value in complete.items():
+            if value is None and self.defaults.get(name, ...) is None:
+                continue
+            if name in self.settings:
+                settings[name] = self.settings[name].read(name, value)
+                continue
+            arrays[name] = as_array(name, value)
+            if check := self.arrays[name].check:
+                check(name, arrays[name])
+        return arrays, settings
+
+    def fit(self, arrays: dict[str, Array], settings: Settings) -> tuple[dict[str, Array], Settings]:
+        """The arrays at the rank of the leading one, and the settings with `axis` counted from the front."""
+        shape, axis = tuple(arrays[self.lead].shape), settings.get("axis")
+        axis = shapes.time_axis(self.lead, shape, axis) if isinstance(axis, int) else None
+        layout = shapes.Layout(self.lead, shape, axis, arrays.keys() | settings.keys())
+        fitted = {
+            name: role.fit(name, arrays[name], layout) for name, role in self.arrays.items() if name in arrays
+        }
+        return fitted, settings if axis is None else settings | {"axis": axis}
+
+    def call(self, arrays: dict[str, Array], settings: Settings) -> R:
+        """The body's result. Empty input never reaches it, and gives an empty array for each output."""
+        lead = arrays[self.lead]
+        if 0 not in lead.shape:
+            return self.body(**arrays, **settings)
+        if self.result is Array:
+            return spread(lead, lead)  # type: ignore[return-value]
+        types = [
+            (*_notes(hint), lead.dtype)[0]
+            for hint in get_type_hints(self.result, include_extras=True).values()
+        ]
+        return self.result(*(cast(spread(lead, lead), dtype) for dtype in types))
+
+
+def checked(body: Callable[P, R]) -> Callable[P, R]:
+    """`body` as a compiled JAX function whose arguments are checked and converted by their roles.
+
+    The body gets non-empty arrays of one rank and one float type, flags as booleans, and a non-negative
+    `axis`. Shapes are checked while tracing, so a repeated call pays only for the checks on values. A field
+    of its result that is not of that float type says so, as in `Annotated[Array, int]`.
+    """
+    convention = Convention(body)
+    roles = convention.arrays
+
+    def traced(arrays: dict[str, Any], static: tuple[tuple[str, Hashable], ...]) -> R:
+        types: dict[type, Any] = {
+            bool: bool,
+            float: float_dtype(*(x for name, x in arrays.items() if roles[name].sets_precision)),
+        }
+        arrays = {name: jnp.asarray(x, types.get(roles[name].holds)) for name, x in arrays.items()}
+        arrays, settings = convention.fit(arrays, dict(static))
+        for name, x in arrays.items():
+            if "axis" in settings and mesh_axes(x)[settings["axis"]] is not None:
+                raise ValueError(
+                    f"{name} has its time axis split over devices; split another axis, "
+                    "or call this inside jax.shard_map with time_axis_name"
+                )
+        return convention.call(arrays, settings)
+
+    traced.__name__ = body.__name__
+    compiled = jax.jit(traced, static_argnums=1)
+
+    @functools.wraps(body)
+    def function(*args: P.args, **kwargs: P.kwargs) -> R:
+        arrays, settings = convention.read(args, kwargs, as_array)
+        return compiled(
+            {name: for_jax(x, roles[name].holds) for name, x in arrays.items()}, tuple(settings.items())
+        )
+
+    function.__doc__ = body.__doc__ and docstrings.completed(body.__doc__, convention.meanings)
+    return function
+
+
+def _notes(hint: Any) -> tuple[Any, ...]:
+    """The metadata of `Annotated[...]`, also inside `... | None`."""
+    annotated = next((one for one in (hint, *get_args(hint)) if get_origin(one) is Annotated), None)
+    return get_args(annotated)[1:]
+
+
+def _of_type(kind: type[R], notes: dict[str, tuple[Any, ...]]) -> dict[str, R]:
+    return {name: note for name, found in notes.items() for note in found if isinstance(note, kind)}

@@ -1,0 +1,125 @@
+"""Which shapes an argument may have, and what to say when it has another.
+
+Each rule takes an argument's name and array, and gives the array at the rank of the leading one.
+"""
+
+from collections.abc import Set
+from typing import NamedTuple, NoReturn
+
+from jax import Array
+
+from returnscan.scan.arrays import is_single
+
+Shape = tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    """The leading argument's name, shape and time axis (if it has one), and the names of all given ones."""
+
+    lead: str
+    shape: Shape
+    axis: int | None
+    given: Set[str]
+
+    def with_rows(self, count: int) -> Shape:
+        """The shape with another length in time."""
+        return tuple(count if i == self.axis else length for i, length in enumerate(self.shape))
+
+    def refuse(self, name: str, x: Array, remedy: str) -> NoReturn:
+        against = f"{self.lead} of shape {self.shape}"
+        if self.axis is not None:
+            against += f" with time on axis {self.axis}"
+        raise ValueError(f"{name} has shape {tuple(x.shape)}, against {against}; pass {remedy}")
+
+
+def time_axis(name: str, shape: Shape, axis: int) -> int:
+    """`axis` counted from the front."""
+    rank = len(shape)
+    if rank == 0:
+        raise ValueError(f"{name} is a single number; pass an array with a time axis")
+    if not -rank <= axis < rank:
+        raise ValueError(f"axis={axis} does not exist in {name} of shape {shape}; use {-rank} to {rank - 1}")
+    return axis % rank
+
+
+def broadcasts(shape: Shape, to: Shape) -> bool:
+    """Whether `shape` has the rank of `to`, and on each axis its length or 1."""
+    return len(shape) == len(to) and all(have in (1, want) for have, want in zip(shape, to, strict=True))
+
+
+def leading(name: str, x: Array, layout: Layout) -> Array:
+    """Any shape. The other arguments are held against it."""
+    return x
+
+
+def same(name: str, x: Array, layout: Layout) -> Array:
+    """The leading argument's shape."""
+    return x if x.shape == layout.shape else layout.refuse(name, x, f"shape {layout.shape}")
+
+
+def whole_in_time(name: str, x: Array, layout: Layout) -> Array:
+    """That shape, where any axis but time may be 1."""
+    axis, shape = layout.axis, layout.shape
+    if not broadcasts(x.shape, shape) or (axis is not None and x.shape[axis] != shape[axis]):
+        layout.refuse(name, x, f"shape {shape}, where any axis{'' if axis is None else ' but time'} may be 1")
+    return x
+
+
+def number(name: str, x: Array, layout: Layout) -> Array:
+    """One element."""
+    return x.reshape((1,) * len(layout.shape)) if is_single(x) else layout.refuse(name, x, "a number")
+
+
+def factor(name: str, x: Array, layout: Layout) -> Array:
+    """One element, or that shape, where any axis may be 1."""
+    if is_single(x):
+        return number(name, x, layout)
+    if not broadcasts(x.shape, layout.shape):
+        layout.refuse(name, x, f"a number, or shape {layout.shape}, where any axis may be 1")
+    return x
+
+
+def row(name: str, x: Array, layout: Layout) -> Array:
+    """One element, or one row, with or without its time axis."""
+    if is_single(x):
+        return number(name, x, layout)
+    without_time = tuple(length for i, length in enumerate(layout.shape) if i != layout.axis)
+    if broadcasts(x.shape, without_time):
+        return x.reshape(*x.shape[: layout.axis], 1, *x.shape[layout.axis :])
+    if not broadcasts(x.shape, layout.with_rows(1)):
+        layout.refuse(name, x, f"a number, or one row, of shape {without_time}")
+    return x
+
+
+def last_value(name: str, x: Array, layout: Layout) -> Array:
+    """A row, unless `next_values` holds it already."""
+    if "next_values" in layout.given:
+        raise ValueError(f"{name} and next_values both give the value after the last row; pass only one")
+    return row(name, x, layout)
+
+
+def values(name: str, x: Array, layout: Layout) -> Array:
+    """T rows beside `next_values` or `last_value`, or else T+1 rows."""
+    assert layout.axis is not None
+    shape, given, longer = layout.shape, layout.given, layout.with_rows(layout.shape[layout.axis] + 1)
+    with_next = f"values and next_values, both of shape {shape}"
+    if "next_values" not in given and "time_axis_name" in given:
+        layout.refuse(name, x, f"{with_next}: last_value or T+1 values cannot be split with time_axis_name")
+    if beside := sorted(given & {"next_values", "last_value"}):
+        if x.shape != shape:
+            layout.refuse(name, x, f"shape {shape}, since {beside[0]} is given")
+    elif x.shape != longer:
+        remedy = (
+            f"values of shape {shape} with last_value, the value after the last row (0 if all episodes have "
+            f"ended); or T+1 values, of shape {longer}; or {with_next}"
+        )
+        if "mask" in given:
+            remedy += ". Do not make next_values by shifting values, which would read the masked rows"
+        layout.refuse(name, x, remedy)
+    if "truncated" in given and not given & {"next_values", "mask"}:
+        raise ValueError(
+            "truncated with last_value or T+1 values would bootstrap from values[t+1], which under same-step "
+            "autoreset belongs to the next episode: pass T values and next_values, the values before any "
+            "reset. Under next-step autoreset, pass the mask that hides the dummy rows"
+        )
+    return x

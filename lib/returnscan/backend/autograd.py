@@ -1,0 +1,91 @@
+"""Running a `Computation` on tensors: what `primitive` is to JAX. Importing this registers it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from returnscan.backend import kernel, primitive, scans
+from returnscan.backend.choice import choose
+from returnscan.backend.computation import Computation
+from returnscan.scan import linear
+from returnscan.scan.operator import Affine
+
+Tensors = dict[str, Any]
+
+
+def run(computation: Computation, operands: Tensors, **options: Any) -> Sequence[torch.Tensor]:
+    """All outputs of `computation`, as one step of autograd's graph."""
+    return _Step.apply(computation, tuple(operands), options, *operands.values())
+
+
+class _Step(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        computation: Computation,
+        names: tuple[str, ...],
+        options: dict[str, Any],
+        *tensors: torch.Tensor,
+    ) -> tuple[Any, ...]:
+        ctx.call = computation, names, options
+        ctx.save_for_backward(*tensors)
+        return tuple(_results(computation, dict(zip(names, tensors, strict=True)), **options))
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        computation, names, options = ctx.call
+        operands = dict(zip(names, ctx.saved_tensors, strict=True))
+        needed = [name for name, is_needed in zip(names, ctx.needs_input_grad[3:], strict=True) if is_needed]
+        if computation is scans.SCAN:
+            found = _scan_gradients(operands, needed, *cotangents, **options)
+        else:
+            found = _formula_gradients(computation, operands, needed, cotangents, **options)
+        return None, None, None, *map(found.get, names)
+
+
+def _results(computation: Computation, operands: Tensors, *, method: str, **options: Any) -> Sequence[Any]:
+    # The kernel serves every device, through the host. A loop in Python is never the faster.
+    method = choose(method, kernel_fault=kernel.status().reason, must_be_portable=False, loop_is_faster=False)
+    if method != "native":
+        results: Sequence[Any] = computation.formula(operands, method=method, **options)
+        return [x.clone() for x in results]  # Autograd forbids writing to a view that a Function returned.
+    lead, on_host = next(iter(operands.values())), {name: x.cpu() for name, x in operands.items()}
+    call, arrays = kernel.describe(computation.form, on_host, wanted=computation.all_outputs, **options)
+    inputs = [torch.as_tensor(x, device="cpu").resolve_neg().contiguous() for x in arrays]
+    outputs = [torch.empty(lead.shape, dtype=lead.dtype, device="cpu") for _ in computation.all_outputs]
+    kernel.run(call, [x.data_ptr() for x in inputs + outputs], torch.get_num_threads())
+    return [x.to(lead.device) for x in outputs]
+
+
+def _scan_gradients(
+    operands: Tensors, needed: list[str], cotangent: Any, *, axis: int, reverse: bool, method: str
+) -> Tensors:
+    steps, scan = Affine(**operands), scans.using(method)
+    of_b = scan(linear.transposed(steps._replace(b=cotangent), axis, reverse), axis=axis, reverse=not reverse)
+    if "a" not in needed:
+        return {"b": of_b}
+    of_a: Any = linear.apply_to_previous(
+        Affine(of_b, 0, steps.cut), scan(steps, axis=axis, reverse=reverse), axis, reverse
+    )
+    return {"b": of_b, "a": of_a.sum_to_size(steps.a.shape)}
+
+
+def _formula_gradients(
+    computation: Computation, operands: Tensors, needed: list[str], cotangents: Sequence[Any], **options: Any
+) -> Tensors:
+    is_differentiated_again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Views tell apart the uses of a tensor that was passed twice.
+        inputs = {name: operands[name].view_as(operands[name]) for name in needed}
+        results: Sequence[Any] = computation.formula(operands | inputs, **options)
+    outputs, cotangents = zip(
+        *((y, dy) for y, dy in zip(results, cotangents, strict=True) if y.requires_grad), strict=True
+    )
+    gradients = torch.autograd.grad(
+        outputs, list(inputs.values()), cotangents, create_graph=is_differentiated_again, allow_unused=True
+    )
+    return dict(zip(inputs, gradients, strict=True))
+
+
+primitive.run.versions[torch.Tensor] = run

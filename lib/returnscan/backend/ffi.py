@@ -1,0 +1,37 @@
+"""Calling the kernel from a compiled program, through `jax.ffi`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from returnscan.backend import kernel
+
+TARGET = "returnscan"
+
+
+@functools.cache
+def status() -> kernel.Status:
+    """Register the kernel with XLA, once. This starts JAX's backend, and never raises."""
+    if not kernel.status().available:
+        return kernel.status()
+    try:
+        # XLA rejects a handler built for an FFI version that it does not support. One registered before the
+        # backend starts would take the backend down with it; one registered afterwards only raises here.
+        jax.devices("cpu")
+        handler = jax.ffi.pycapsule(kernel.library().returnscan_scan)
+        jax.ffi.register_ffi_target(TARGET, handler, platform="cpu")
+    except Exception as error:
+        return kernel.Status(False, f"the kernel could not be loaded: {error}")
+    return kernel.status()
+
+
+def call(form: kernel.Form, operands: dict[str, Array], **options: Any) -> Sequence[Array]:
+    """The outputs that are wanted. The arguments are those of `kernel.describe`."""
+    described, arrays = kernel.describe(form, operands, **options)
+    lead = next(iter(operands.values()))
+    outputs = [jax.ShapeDtypeStruct(lead.shape, lead.dtype)] * len(options["wanted"])
+    return jax.ffi.ffi_call(TARGET, outputs)(*arrays, call=np.array(described, np.int64))

@@ -1,0 +1,23 @@
+"""Sums over the elements that share an id, wherever they lie."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from returnscan.backend.placement import placed
+from returnscan.scan.arrays import ArrayLike, Operation, spread
+
+
+@Operation
+def group_numbers(ids: ArrayLike) -> Array:
+    """For each id, a number below `ids.size` that equal ids share."""
+    ids = jnp.asarray(ids)
+    return placed(lambda ids: jnp.searchsorted(jnp.sort(ids.ravel()), ids), like=ids)(ids)
+
+
+@Operation
+def group_totals(x: ArrayLike, numbers: Array) -> Array:
+    """For each element, the sum of `x` over its group."""
+    x = spread(x, numbers)
+    return placed(lambda x, numbers: jnp.zeros(x.size, x.dtype).at[numbers].add(x)[numbers], like=x)(
+        x, numbers
+    )

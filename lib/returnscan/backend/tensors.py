@@ -1,0 +1,113 @@
+"""The library's array operations on PyTorch tensors. Importing this registers them; none starts JAX."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from returnscan.backend import concrete, groups
+from returnscan.scan import arrays, associative, rows, serial
+from returnscan.scan.operator import Combine, Tree
+
+TYPES = {bool: torch.bool, int: torch.int64, float: torch.float32}
+
+
+def spread(x: Any, like: Tensor) -> Tensor:
+    x = torch.as_tensor(x, device=like.device)
+    return torch.broadcast_tensors(x, like)[0].clone(memory_format=torch.contiguous_format)
+
+
+def at_rank_of(like: Tensor, x: Any, dtype: Any) -> Tensor:
+    x = torch.as_tensor(x, dtype=TYPES.get(dtype, dtype), device=like.device)
+    return x.reshape(x.shape or (1,) * like.ndim)
+
+
+def numbers(x: Tensor, axis: int) -> Tensor:
+    shape = [length if i == axis else 1 for i, length in enumerate(x.shape)]
+    return torch.arange(x.shape[axis], device=x.device).reshape(shape)
+
+
+def pad(x: Tensor, before: int, after: int, fill: Any, axis: int) -> Tensor:
+    return torch.nn.functional.pad(x, (0, 0) * (x.ndim - 1 - axis) + (before, after), value=fill)
+
+
+def take(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    x, index = torch.broadcast_tensors(x, index)
+    return x.gather(axis, index)
+
+
+def one_by_one(row: Callable[[Tensor], Tensor], like: Tensor, axis: int) -> Tensor:
+    each = functools.partial(checkpoint, row, use_reentrant=False) if torch.is_grad_enabled() else row
+    return torch.cat([each(t) for t in numbers(like, axis).ravel()], axis)
+
+
+def group_totals(x: Any, numbers: Tensor) -> Tensor:
+    x = spread(x, numbers)
+    return x.new_zeros(x.numel()).index_add(0, numbers.ravel(), x.ravel())[numbers]
+
+
+def known_values(x: Tensor) -> np.ndarray | None:
+    if x.is_meta:
+        return None
+    # A copy, since a tensor that has shared its memory with NumPy can never be resized.
+    return x.detach().to("cpu", torch.float32 if x.dtype == torch.bfloat16 else x.dtype, copy=True).numpy()
+
+
+def serial_scan(combine: Combine, identity: Tree, elements: Tree, axis: int, reverse: bool) -> Tree:
+    leaves, tree = jax.tree.flatten(elements)
+    steps = [jax.tree.unflatten(tree, row) for row in zip(*(x.unbind(axis) for x in leaves), strict=True)]
+    order = slice(None, None, -1 if reverse else 1)
+    totals = list(itertools.accumulate(steps[order], combine))[order]
+    return jax.tree.map(lambda *column: torch.stack(column, axis), *totals)
+
+
+def doubling_scan(combine: Combine, identity: Tree, elements: Tree, axis: int, reverse: bool) -> Tree:
+    """Each round combines every row with the one 1, 2, 4... before it: the fewest operations to launch."""
+    for level in range((jax.tree.leaves(elements)[0].shape[axis] - 1).bit_length()):
+        shift = -(1 << level) if reverse else 1 << level
+        earlier = jax.tree.map(functools.partial(_shifted, by=shift, axis=axis), elements, identity)
+        elements = combine(earlier, elements)
+    return elements
+
+
+def _shifted(x: Tensor, fill: Any, *, by: int, axis: int) -> Tensor:
+    return pad(x, by, -by, fill, axis)
+
+
+_VERSIONS: dict[arrays.Operation[..., Any], Callable[..., Any]] = {
+    arrays.where: torch.where,
+    arrays.minimum: torch.minimum,
+    arrays.exp: torch.exp,
+    arrays.log: torch.log,
+    arrays.sqrt: torch.sqrt,
+    arrays.broadcast_to: torch.broadcast_to,
+    arrays.stop_gradient: Tensor.detach,
+    arrays.cast: lambda x, dtype: x.to(TYPES.get(dtype, dtype)),
+    arrays.at_rank_of: at_rank_of,
+    arrays.spread: spread,
+    arrays.count_at_most: functools.partial(torch.searchsorted, side="right"),
+    rows.numbers: numbers,
+    rows.pad: pad,
+    rows.largest: functools.partial(torch.amax, keepdim=True),
+    rows.running_count: torch.cumsum,
+    rows.take: take,
+    rows.invert: torch.argsort,
+    rows.at: lambda x, t, axis: x.index_select(axis, t),
+    rows.one_by_one: one_by_one,
+    serial.scan: serial_scan,
+    associative.scan: doubling_scan,
+    groups.group_numbers: lambda ids: torch.searchsorted(ids.ravel().sort().values, ids.contiguous()),
+    groups.group_totals: group_totals,
+    concrete.known_values: known_values,
+    concrete.element_kind: lambda x: (
+        float if x.is_floating_point() else bool if x.dtype == torch.bool else int
+    ),
+}
+for operation, version in _VERSIONS.items():
+    operation.versions[Tensor] = version

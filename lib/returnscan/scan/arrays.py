@@ -1,0 +1,70 @@
+"""The few array operations that the library is written in, so that its formulas also run on tensors.
+
+Each is JAX's, unless an argument is of a type for which another version is registered.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+ArrayLike: TypeAlias = Array | np.ndarray | Sequence[Any] | float
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Operation(Generic[P, R]):
+    """A function on JAX arrays, with a version for each other kind of array."""
+
+    def __init__(self, on_jax: Callable[P, R]) -> None:
+        self.on_jax = on_jax
+        self.versions: dict[type, Callable[..., Any]] = {}
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        for kind, version in self.versions.items():
+            if any(isinstance(leaf, kind) for leaf in jax.tree.leaves(args)):
+                return version(*args, **kwargs)
+        return self.on_jax(*args, **kwargs)
+
+
+where: Operation[..., Array] = Operation(jnp.where)
+minimum: Operation[..., Array] = Operation(jnp.minimum)
+exp: Operation[..., Array] = Operation(jnp.exp)
+log: Operation[..., Array] = Operation(jnp.log)
+sqrt: Operation[..., Array] = Operation(jnp.sqrt)
+broadcast_to: Operation[..., Array] = Operation(jnp.broadcast_to)
+stop_gradient: Operation[..., Array] = Operation(lax.stop_gradient)
+
+
+@Operation
+def cast(x: ArrayLike, dtype: Any) -> Array:
+    """`x` in another array's type, or as `bool`, `int` (for indices) or `float` (of 32 bits)."""
+    return jnp.asarray(x, {int: jnp.int32, float: jnp.float32}.get(dtype, dtype))
+
+
+@Operation
+def at_rank_of(like: Array, x: ArrayLike, dtype: Any) -> Array:
+    """`x`, which may be a Python number, as an array with as many axes as `like`."""
+    return jnp.array(x, dtype, ndmin=like.ndim)
+
+
+@Operation
+def spread(x: ArrayLike, like: ArrayLike) -> Array:
+    """A new array of `x`, broadcast to the shape of `like` and to its placement on devices."""
+    x = jnp.asarray(x)
+    return jnp.zeros_like(jnp.asarray(like), x.dtype) + x
+
+
+@Operation
+def count_at_most(ordered: Array, x: Array) -> Array:
+    """For each element of `x`, how many of the 1-D `ordered` are no greater."""
+    return jnp.searchsorted(ordered, x, side="right")
+
+
+def is_single(x: ArrayLike) -> bool:
+    """Whether `x` has one element."""
+    return all(length == 1 for length in np.shape(x))

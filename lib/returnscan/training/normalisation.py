@@ -1,0 +1,97 @@
+"""Advantages relative to a batch or to a group."""
+
+from __future__ import annotations
+
+from typing import Annotated, TypeAlias
+
+import jax
+from jax import Array
+
+from returnscan.arguments.convention import checked
+from returnscan.arguments.roles import (
+    Epsilon,
+    Flags,
+    Ids,
+    Leading,
+    MappedAxis,
+    SettingRole,
+    Switch,
+)
+from returnscan.arguments.settings import one_of
+from returnscan.backend.groups import group_numbers, group_totals
+from returnscan.scan.arrays import cast, spread, sqrt, where
+
+Baseline: TypeAlias = Annotated[str, SettingRole(one_of("mean", "leave_one_out"))]
+
+
+@checked
+def whiten(
+    x: Leading, *, mask: Flags | None = None, eps: Epsilon = 1e-8, axis_name: MappedAxis | None = None
+) -> Array:
+    """`(x - mean)/sqrt(var + eps)` over all unmasked entries, with the unbiased variance.
+
+    Args:
+        x: an array of any shape, such as advantages.
+        mask: false on entries that are not read. It has the rank of `x`, and any axis may be 1.
+        eps: a number, added to the variance.
+        axis_name: an axis of `shard_map`, `pmap` or `vmap` over which to pool the entries too.
+
+    Returns:
+        An array like `x`: 0 where masked, and everywhere if fewer than two entries are not.
+    """
+
+    def total(terms: Array) -> Array:
+        return terms.sum() if axis_name is None else jax.lax.psum(terms.sum(), axis_name)
+
+    is_read = spread(True if mask is None else mask, x)
+    count = total(cast(is_read, int))
+    is_read = is_read & (count > 1)
+    centred = where(is_read, x, 0)
+    count = cast(count.clip(2), centred.dtype)
+    for _ in range(2):  # The second round removes the rounding error of the first mean.
+        centred = where(is_read, centred - total(centred) / count, 0)
+    variance = total(centred * centred) / (count - 1)
+    return centred / sqrt(where(is_read, variance + cast(eps, variance.dtype), 1))
+
+
+@checked
+def group_advantages(
+    scores: Leading,
+    group_ids: Ids,
+    *,
+    baseline: Baseline = "mean",
+    normalize: Switch = False,
+    eps: Epsilon = 1e-6,
+) -> Array:
+    """Each score less a baseline from its group: GRPO with `normalize=True`, RLOO with `"leave_one_out"`.
+
+    A group of one keeps its score, and a group of equal scores gives 0.
+
+    Args:
+        scores: `[N]` or any other shape, one for each response.
+        group_ids: integers of that shape, in any order. Responses to one prompt share an id.
+        baseline: `"mean"` for the group's mean, or `"leave_one_out"` for the mean of the others.
+        normalize: divide by the group's unbiased standard deviation plus `eps`.
+        eps: a number.
+
+    Returns:
+        An array like `scores`.
+
+    References:
+        Shao et al. (2024), DeepSeekMath, arXiv:2402.03300. Ahmadian et al. (2024), Back to Basics,
+        arXiv:2402.14740.
+    """
+    groups = group_numbers(group_ids)
+    centred = spread(scores, groups)
+    size = cast(group_totals(1, groups), centred.dtype)
+    others = (size - 1).clip(1)
+    for _ in range(2):  # The second round removes the rounding error of the first mean.
+        centred = centred - group_totals(centred, groups) / size
+    advantages = centred if baseline == "mean" else centred * size / others
+    if normalize:
+        variance = group_totals(centred * centred, groups) / others
+        deviation = where(
+            variance == 0, 0, sqrt(where(variance == 0, 1, variance))
+        )  # A root has no slope at 0.
+        advantages = advantages / where(size == 1, 1, deviation + cast(eps, size.dtype))
+    return where(size == 1, scores, advantages)

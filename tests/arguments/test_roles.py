@@ -1,0 +1,53 @@
+"""Writing a new estimator, and what `help` says of the existing ones."""
+
+import inspect
+
+import numpy as np
+import pytest
+from jax import Array
+
+import returnscan
+from problems import ESTIMATORS, HELPERS
+from returnscan import training
+from returnscan.arguments import docstrings
+from returnscan.arguments.convention import checked
+from returnscan.arguments.roles import Axis, Factor, Rewards, Terminated
+from returnscan.estimators.episodes import Episodes
+
+
+@checked
+def smoothed(payoffs: Rewards, *, alpha: Factor, done: Terminated | None = None, axis: Axis = 0) -> Array:
+    return Episodes.of(payoffs, done, None, None, None, axis, "auto").scan_back(
+        a=1 - alpha, b=alpha * payoffs
+    )
+
+
+def test_a_role_follows_the_annotation_and_not_the_name():
+    assert smoothed([4, 8, 16], alpha=0.5, done=[0, 1, 0]).tolist() == [4, 4, 8]
+    assert smoothed(np.ones((0, 2)), alpha=0.5).shape == (0, 2)
+    with pytest.raises(
+        ValueError, match=r"alpha has shape \(2,\), against payoffs .* a number, or shape \(3,\)"
+    ):
+        smoothed([4, 8, 16], alpha=[0.5, 0.5])
+
+
+def test_an_argument_without_a_role_is_refused_at_once():
+    def unfinished(rewards: Rewards, alpha: float) -> Array: ...
+
+    def shapeless(alpha: Factor) -> Array: ...
+
+    with pytest.raises(TypeError, match="unfinished gives no role to alpha"):
+        checked(unfinished)
+    with pytest.raises(TypeError, match="shapeless needs an argument that sets the shape"):
+        checked(shapeless)
+
+
+@pytest.mark.parametrize(
+    "name", [*ESTIMATORS, *HELPERS, "linear_scan", "segmented_scan", "categorical_td_loss"]
+)
+def test_help_describes_every_argument_in_order(name):
+    function = getattr(training if name in HELPERS else returnscan, name)
+    described = docstrings.described(function.__doc__)
+    assert list(described) == list(inspect.signature(function).parameters)
+    assert all(described.values()) and "Returns:" in function.__doc__
+    assert name in HELPERS or "References:" in function.__doc__
