@@ -2,8 +2,8 @@
 
     python benchmarks/tensors.py [--shapes 200]
 
-A first pass, in which every shape is new, is timed once, with the growth of the process. The workbook's harness
-then checks and times further passes, and stores the samples in build/timings.
+A first pass, in which every shape is new, is timed once, with the growth of the process. The workbook's
+harness then checks and times further passes, and stores the samples in build/timings.
 """
 
 import argparse

@@ -1,6 +1,7 @@
 """Rewrites the generated parts of docs/api.md from the docstrings and roles. Usage: python docs/api.py
 
-A part lies between a comment that names its functions, `<!-- from docstrings: gae vtrace -->`, and `<!-- end -->`.
+A part lies between a comment that names its functions, `<!-- from docstrings: gae vtrace -->`, and
+`<!-- end -->`. After `from roles:` comes the table of the arguments that they share.
 """
 
 import inspect

@@ -77,7 +77,7 @@ def _on_tensors(jax_function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.tree.map(torch.Tensor.contiguous, result)
 
     function.__module__ = __name__
-    return function
+    return torch.compiler.disable(function)  # It cannot trace into the kernel, and has nothing to gain.
 
 
 linear_scan = _on_tensors(returnscan.linear_scan)

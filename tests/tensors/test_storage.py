@@ -131,3 +131,9 @@ def test_functions_and_results_can_be_pickled():
     function = pickle.loads(pickle.dumps(rt.gae))
     assert function is rt.gae
     assert pickle.loads(pickle.dumps(function([1.0], [0.0, 2], gamma=1, lam=1))).returns.tolist() == [3]
+
+
+def test_inside_a_compiled_function():
+    rewards = torch.ones(3, requires_grad=True)
+    torch.compile(lambda x: rt.discounted_return(2 * x, gamma=0.5)[0], backend="eager")(rewards).backward()
+    assert rewards.grad.tolist() == [2, 1, 0.5]

@@ -150,7 +150,7 @@ def require_offsets(name: str, x: Any) -> None:
 
 def _callers_level() -> int:
     """The `stacklevel` of the first frame outside this package: a warning is shown once for each line."""
-    level, frame = 0, inspect.currentframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("returnscan."):
+    level, frame, ours = 0, inspect.currentframe(), ("returnscan.", "torch._dynamo.")  # which wraps a call
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(ours):
         level, frame = level + 1, frame.f_back
     return level

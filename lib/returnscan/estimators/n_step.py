@@ -25,7 +25,7 @@ from returnscan.backend import scans
 from returnscan.backend.kernel import Form
 from returnscan.estimators.episodes import Episodes, any_of
 from returnscan.estimators.fusion import fused
-from returnscan.estimators.returns import lambda_steps
+from returnscan.estimators.returns import discounted_sum, lambda_steps
 from returnscan.scan import rows
 from returnscan.scan.arrays import (
     at_rank_of,
@@ -128,7 +128,7 @@ def n_step_window(
 
     # Steps left in an episode are a sum of ones; a bootstrap's factor is the return of a value of 1 alone.
     zero, one = (at_rank_of(rewards, x, rewards.dtype) for x in (0, 1))
-    steps_left = episodes.scan_back(a=one, b=spread(one, rewards))
+    [steps_left] = discounted_sum(episodes, rewards=spread(one, rewards), gamma=one)
     steps = cast(steps_left.clip(None, n), int)
     [discounts] = _n_step_return(
         episodes, rewards=spread(zero, rewards), next_values=one, gamma=gamma, lam=one, window=n

@@ -67,11 +67,11 @@ def discounted_return(
             )
         next_values = last_value  # Every other episode terminates, and reads none.
     episodes = Episodes.of(rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name)
-    return _discounted_return(episodes, rewards=rewards, next_values=next_values, gamma=gamma)[0]
+    return discounted_sum(episodes, rewards=rewards, next_values=next_values, gamma=gamma)[0]
 
 
 @fused(Form.DISCOUNTED)
-def _discounted_return(
+def discounted_sum(
     episodes: Episodes, *, rewards: Array, next_values: Array | None = None, gamma: Array
 ) -> list[Array]:
     rewards, gamma = map(episodes.clear_masked, (rewards, gamma))

@@ -3,6 +3,7 @@
 Each is JAX's, unless an argument is of a type for which another version is registered.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
@@ -67,4 +68,4 @@ def count_at_most(ordered: Array, x: Array) -> Array:
 
 def is_single(x: ArrayLike) -> bool:
     """Whether `x` has one element."""
-    return all(length == 1 for length in np.shape(x))
+    return math.prod(np.shape(x)) == 1

@@ -20,12 +20,14 @@ def slide(scan: LinearScan, steps: Affine, innermost: Array, length: int, *, axi
     spare = -innermost.shape[axis] % length
 
     def blocks(x: Array, fill: float) -> Array:
-        return rows.split(rows.pad(spread(x, innermost), 0, spare, fill, axis), length, axis)
+        # The blocks lie side by side, as columns: many short scans, one after another, would be slow.
+        padded = rows.pad(spread(x, innermost), 0, spare, fill, axis)
+        return rows.split(padded, length, axis).swapaxes(axis, axis + 1)
 
     steps = jax.tree.map(blocks, steps, IDENTITY)
-    from_head = apply(_heads(scan, steps, axis + 1), blocks(innermost, 0))
-    whole = apply(_tails(scan, steps, axis + 1), rows.previous(from_head, 0, axis, True))
-    return rows.pad(rows.join(whole, axis), 0, -spare, 0, axis)
+    from_head = apply(_heads(scan, steps, axis), blocks(innermost, 0))
+    whole = apply(_tails(scan, steps, axis), rows.previous(from_head, 0, axis + 1, True))
+    return rows.pad(rows.join(whole.swapaxes(axis, axis + 1), axis), 0, -spare, 0, axis)
 
 
 def _tails(scan: LinearScan, steps: Affine, axis: int) -> Affine:
