@@ -17,7 +17,9 @@ def group_numbers(ids: ArrayLike) -> Array:
 @Operation
 def group_totals(x: ArrayLike, numbers: Array) -> Array:
     """For each element, the sum of `x` over its group."""
+
+    def totals(x: Array, numbers: Array) -> Array:
+        return jnp.zeros(x.size, x.dtype).at[numbers].add(x)[numbers]
+
     x = spread(x, numbers)
-    return placed(lambda x, numbers: jnp.zeros(x.size, x.dtype).at[numbers].add(x)[numbers], like=x)(
-        x, numbers
-    )
+    return placed(totals, like=x + numbers.astype(x.dtype))(x, numbers)  # The sum is split as either is.
