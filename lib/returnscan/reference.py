@@ -622,7 +622,7 @@ def whiten(x: ArrayLike, *, mask: ArrayLike | None = None, eps: float = 1e-8) ->
     data = _float64(x)
     there, result = _flags("mask", mask, data.shape, absent=True), np.zeros(data.shape)
     if (entries := data[there]).size > 1:
-        result[there] = (entries - entries.mean()) / np.sqrt(entries.var(ddof=1) + eps)
+        result[there] = (entries - entries.mean()) / (np.sqrt(entries.var(ddof=1) + eps) or 1)
     return result
 
 
@@ -643,7 +643,9 @@ def group_advantages(
         members = ids == ids[own]
         if (group := data[members]).size > 1:
             members[own] = baseline == "mean"
-            result[own] = (data[own] - data[members].mean()) / (group.std(ddof=1) + eps if normalize else 1)
+            result[own] = (data[own] - data[members].mean()) / (
+                (group.std(ddof=1) + eps or 1) if normalize else 1
+            )
     return result
 
 

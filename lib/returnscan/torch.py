@@ -45,7 +45,9 @@ def _as_tensor(name: str, value: Any) -> torch.Tensor | np.ndarray | float:
             raise ValueError(f"{name} is ragged; pad it to one shape and mark real rows with mask")
         value = torch.stack(list(value))
     if not isinstance(value, torch.Tensor):
-        return contents.as_array(name, value)
+        x = contents.as_array(name, value)
+        # An array in float64 asks for that precision, as a list of Python numbers does not.
+        return torch.from_numpy(x.copy()) if isinstance(value, np.ndarray) and x.dtype == np.float64 else x
     if value.is_complex():
         raise TypeError(f"{name} must hold real numbers, got {value.dtype}")
     if value.is_nested or value.layout != torch.strided:

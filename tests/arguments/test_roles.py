@@ -17,6 +17,11 @@ from returnscan.estimators.episodes import Episodes
 
 @checked
 def smoothed(payoffs: Rewards, *, alpha: Factor, done: Terminated | None = None, axis: Axis = 0) -> Array:
+    """A moving average.
+
+    Args:
+        alpha: the weight of a row.
+    """
     return Episodes.of(payoffs, done, None, None, None, axis, "auto").scan_back(
         a=1 - alpha, b=alpha * payoffs
     )
@@ -24,6 +29,8 @@ def smoothed(payoffs: Rewards, *, alpha: Factor, done: Terminated | None = None,
 
 def test_a_role_follows_the_annotation_and_not_the_name():
     assert smoothed([4, 8, 16], alpha=0.5, done=[0, 1, 0]).tolist() == [4, 4, 8]
+    assert docstrings.described(smoothed.__doc__)["done"].startswith("step t ended")
+    assert docstrings.completed("Title.", {"x": "a row."}) == "Title.\n\nArgs:\n    x: a row."
     assert smoothed(np.ones((0, 2)), alpha=0.5).shape == (0, 2)
     with pytest.raises(
         ValueError, match=r"alpha has shape \(2,\), against payoffs .* a number, or shape \(3,\)"
@@ -36,6 +43,10 @@ def test_an_argument_without_a_role_is_refused_at_once():
 
     def shapeless(alpha: Factor) -> Array: ...
 
+    def unnamed(rewards: Rewards) -> tuple[Array, Array]: ...
+
+    with pytest.raises(TypeError, match="unnamed must be annotated to return"):
+        checked(unnamed)
     with pytest.raises(TypeError, match="unfinished gives no role to alpha"):
         checked(unfinished)
     with pytest.raises(TypeError, match="shapeless needs an argument that sets the shape"):

@@ -273,6 +273,10 @@ def test_helpers_on_an_explicit_mesh(name):
         arguments["group_ids"] >>= 33
     split = jax.device_put(arrays(arguments), NamedSharding(mesh(4, AxisType.Explicit), P(None, "x")))
     assert_close(getattr(training, name)(**arguments | split), getattr(reference, name)(**arguments))
+    with jax.set_mesh(mesh(4, AxisType.Explicit)):
+        for key in split:
+            got = getattr(training, name)(**arguments | {key: split[key]})
+            assert_close(got, getattr(reference, name)(**arguments))
 
 
 def test_whitening_pools_the_devices():

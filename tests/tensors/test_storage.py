@@ -125,6 +125,8 @@ def test_without_the_kernel_only_native_fails(name, monkeypatch):
 
 def test_the_jax_functions_still_give_jax_arrays_for_tensors():
     assert isinstance(returnscan.discounted_return(torch.ones(3), gamma=0.5), jax.Array)
+    with pytest.raises(TypeError, match=r"rewards cannot be read.*returnscan\.torch"):
+        returnscan.discounted_return(torch.ones(3, requires_grad=True), gamma=0.5)
 
 
 def test_functions_and_results_can_be_pickled():
@@ -137,3 +139,23 @@ def test_inside_a_compiled_function():
     rewards = torch.ones(3, requires_grad=True)
     torch.compile(lambda x: rt.discounted_return(2 * x, gamma=0.5)[0], backend="eager")(rewards).backward()
     assert rewards.grad.tolist() == [2, 1, 0.5]
+
+
+def test_buffers_may_be_refilled_before_backward_or_come_from_inference_mode():
+    with torch.inference_mode():
+        rewards = torch.ones(2)
+    gamma, values = torch.full((2,), 0.5), torch.zeros(3, requires_grad=True)
+    total = rt.gae(rewards, values, gamma=gamma, lam=1).returns[0]
+    gamma.zero_()
+    total.backward()
+    assert values.grad.tolist() == [0, 0, 0.25]
+
+
+def test_an_unused_output_adds_no_nan():
+    values = torch.zeros(2, requires_grad=True)
+    rt.vtrace([1], values, log_ratios=[100], gamma=0.5, pg_clip=np.inf).returns.sum().backward()
+    assert values.grad.tolist() == [0, 0.5]
+
+
+def test_a_numpy_array_sets_the_precision_and_a_list_does_not():
+    assert [rt.whiten(x).dtype for x in (np.ones(2), [1.0, 2.0])] == [torch.float64, torch.float32]

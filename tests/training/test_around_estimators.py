@@ -119,3 +119,39 @@ def test_a_whole_soft_update_drops_the_other_sides_nans(wrap):
     np.testing.assert_array_equal(update(good, spoilt, tau=0.0), good)
     assert not np.isfinite(update(spoilt, good, tau=0.999)[:2]).any()
     assert jax.grad(lambda tau: update(spoilt, good, tau=tau)[2])(1.0) == 2
+
+
+def test_a_soft_update_can_be_transposed():
+    ones = np.ones(3, np.float32)
+    assert_close(
+        jax.linear_transpose(lambda x: training.soft_update(x, 2 * x, tau=0.25), ones)(ones), 1.25 * ones
+    )
+
+
+def test_large_groups_keep_their_precision():
+    scores, ids = np.random.default_rng(0).integers(0, 2, 600_000).astype(np.float32), np.arange(600_000) % 2
+    scores[1::2] = 0.1
+    got = np.asarray(training.group_advantages(scores, ids, normalize=True))
+    varied = scores[::2].astype(float)
+    assert_close(got[::2], (varied - varied.mean()) / (varied.std(ddof=1) + 1e-6))
+    assert not got[1::2].any()
+
+
+@pytest.mark.parametrize("module", [training, reference])
+def test_equal_entries_give_zero_without_eps(module):
+    assert not module.group_advantages(np.ones(4), [0, 0, 1, 1], normalize=True, eps=0).any()
+    assert not module.whiten(np.ones(4), eps=0).any()
+
+
+@pytest.mark.parametrize("name", ["ends_from_starts", "credit_masked_rows", "whiten", "group_advantages"])
+def test_export_with_a_symbolic_batch(name):
+    arguments = helper_problem(name, (6, 4), seed=3)
+    inputs = {key: x for key, x in arguments.items() if np.ndim(x)}
+    if "group_ids" in inputs:
+        inputs["group_ids"] >>= 33
+    [batch] = jax.export.symbolic_shape("batch")
+    types = {
+        key: jax.ShapeDtypeStruct((*x.shape[:-1], batch), jax.typeof(x).dtype) for key, x in inputs.items()
+    }
+    exported = jax.export.export(jax.jit(lambda inputs: getattr(training, name)(**arguments | inputs)))(types)
+    assert_close(exported.call(inputs), getattr(reference, name)(**arguments))

@@ -29,6 +29,8 @@ def as_array(name: str, value: Any) -> Any:
             return jnp.asarray(value)
         except ValueError as error:
             raise ValueError(f"{name} is ragged; pad it to one shape and mark real rows with mask") from error
+        except (RuntimeError, TypeError) as error:
+            raise TypeError(f"{name} cannot be read as an array; for tensors use returnscan.torch") from error
         if array.dtype.kind in "OSUMm":
             are_labels = array.ndim and array.size and isinstance(array.flat[0], str)
             hint = "; np.unique(labels, return_inverse=True)[1] numbers text labels" if are_labels else ""

@@ -36,7 +36,7 @@ class Convention(Generic[R]):
     def __init__(self, body: Callable[..., R]) -> None:
         self.body = body
         hints, parameters = get_type_hints(body, include_extras=True), inspect.signature(body).parameters
-        self.result = hints["return"]
+        self.result: Any = hints.get("return")
         self.positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         self.defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
 
@@ -53,6 +53,8 @@ class Convention(Generic[R]):
             raise TypeError(
                 f"{body.__name__} needs an argument that sets the shape, such as one of role Leading"
             )
+        if self.result is not Array and not hasattr(self.result, "_fields"):
+            raise TypeError(f"{body.__name__} must be annotated to return an Array, or a NamedTuple of them")
 
     def read(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], as_array: Callable[[str, Any], Any]

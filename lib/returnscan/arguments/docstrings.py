@@ -4,7 +4,7 @@ import inspect
 import re
 import textwrap
 
-_ARGS = re.compile(r"(?ms)(?:^Args:\n(.*?)\n\n)?(?=^Returns:)")
+_ARGS = re.compile(r"(?ms)^Args:\n(.*?)(?:\n\n|\Z)|(?=^Returns:)|\Z")
 
 
 def described(docstring: str) -> dict[str, str]:
@@ -20,4 +20,5 @@ def completed(docstring: str, meanings: dict[str, str]) -> str:
         textwrap.fill(f"{name}: {text}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
         for name, text in (meanings | described(docstring)).items()
     ]
-    return _ARGS.sub(lambda _: "\n".join(["Args:", *lines, "\n"]), inspect.cleandoc(docstring), count=1)
+    before, _, after = _ARGS.split(inspect.cleandoc(docstring), maxsplit=1)
+    return "\n".join([before.rstrip(), "", "Args:", *lines, "", after]).rstrip()

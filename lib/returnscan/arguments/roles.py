@@ -71,7 +71,8 @@ Values: TypeAlias = Annotated[
     ArrayLike,
     ArrayRole(shapes.values, sets_precision=True),
     "V(s[t]). `[T, ...]` beside `next_values` or `last_value`, or `[T+1, ...]` with neither. Without "
-    "`next_values`, a step's next value is that of the next unmasked row.",
+    "`next_values`, a step's next value is that of the next unmasked row; `truncated` then needs a `mask`, "
+    "and such a step reads `values[t+1]` even if that row is masked.",
 ]
 NextValues: TypeAlias = Annotated[
     PerStep, "`[T, ...]`, V of the state that step t led to, before any reset. Not read where terminated."
@@ -101,8 +102,7 @@ Terminated: TypeAlias = Annotated[
 ]
 Truncated: TypeAlias = Annotated[
     Flags,
-    "step t ended its episode early, and bootstraps. Both flags together mean terminated. With T+1 "
-    "`values` or `last_value` it needs a `mask`, and reads `values[t+1]` even if that row is masked.",
+    "step t ended its episode early, and bootstraps. Both flags together mean terminated.",
 ]
 SegmentIds: TypeAlias = Annotated[
     ArrayLike,

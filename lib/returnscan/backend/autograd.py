@@ -29,15 +29,20 @@ class _Step(torch.autograd.Function):
         *tensors: torch.Tensor,
     ) -> tuple[Any, ...]:
         ctx.call = computation, names, options
-        ctx.save_for_backward(*tensors)
+        ctx.set_materialize_grads(False)  # An unused output's zeros would turn its infinities into NaNs.
+        if any(ctx.needs_input_grad):
+            # Copies leave the caller free to refill a buffer, or to have filled it in inference mode.
+            ctx.save_for_backward(*(x if x.requires_grad else x.clone() for x in tensors))
         return tuple(_results(computation, dict(zip(names, tensors, strict=True)), **options))
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, *cotangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         computation, names, options = ctx.call
         operands = dict(zip(names, ctx.saved_tensors, strict=True))
         needed = [name for name, is_needed in zip(names, ctx.needs_input_grad[3:], strict=True) if is_needed]
-        if computation is scans.SCAN:
+        if all(x is None for x in cotangents):
+            found = {}
+        elif computation is scans.SCAN:
             found = _scan_gradients(operands, needed, *cotangents, **options)
         else:
             found = _formula_gradients(computation, operands, needed, cotangents, **options)
@@ -79,11 +84,15 @@ def _formula_gradients(
         # Views tell apart the uses of a tensor that was passed twice.
         inputs = {name: operands[name].view_as(operands[name]) for name in needed}
         results: Sequence[Any] = computation.formula(operands | inputs, **options)
-    outputs, cotangents = zip(
-        *((y, dy) for y, dy in zip(results, cotangents, strict=True) if y.requires_grad), strict=True
-    )
+    used = {y: dy for y, dy in zip(results, cotangents, strict=True) if y.requires_grad and dy is not None}
+    if not used:
+        return {}
     gradients = torch.autograd.grad(
-        outputs, list(inputs.values()), cotangents, create_graph=is_differentiated_again, allow_unused=True
+        list(used),
+        list(inputs.values()),
+        list(used.values()),
+        create_graph=is_differentiated_again,
+        allow_unused=True,
     )
     return dict(zip(inputs, gradients, strict=True))
 

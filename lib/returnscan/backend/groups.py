@@ -1,25 +1,37 @@
-"""Sums over the elements that share an id, wherever they lie."""
+"""Working with the elements that share an id, wherever they lie."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from returnscan.backend.placement import placed
-from returnscan.scan.arrays import ArrayLike, Operation, spread
-
-
-@Operation
-def group_numbers(ids: ArrayLike) -> Array:
-    """For each id, a number below `ids.size` that equal ids share."""
-    ids = jnp.asarray(ids)
-    return placed(lambda ids: jnp.searchsorted(jnp.sort(ids.ravel()), ids), like=ids)(ids)
+from returnscan.backend.placement import placed, split_like
+from returnscan.scan.arrays import ArrayLike, Operation
 
 
 @Operation
-def group_totals(x: ArrayLike, numbers: Array) -> Array:
-    """For each element, the sum of `x` over its group."""
+def find_leaders(ids: ArrayLike, like: ArrayLike) -> Array:
+    """For each element, the flat index of one that stands for its whole group. It is placed as `like` is."""
 
-    def totals(x: Array, numbers: Array) -> Array:
-        return jnp.zeros(x.size, x.dtype).at[numbers].add(x)[numbers]
+    def find(ids: Array) -> Array:
+        order = jnp.argsort(ids.ravel())
+        ordered = ids.ravel()[order]
+        starts = jnp.where(ordered != jnp.roll(ordered, 1), jnp.arange(ids.size), 0)
+        return order.at[order].set(order[lax.cummax(starts)]).reshape(ids.shape)
 
-    x = spread(x, numbers)
-    return placed(totals, like=x + numbers.astype(x.dtype))(x, numbers)  # The sum is split as either is.
+    ids = split_like(jnp.asarray(ids), [jnp.asarray(like)])
+    return placed(find, like=ids)(ids)
+
+
+@Operation
+def at_leaders(x: ArrayLike, leaders: Array) -> Array:
+    """For each element, `x` at its group's leader."""
+    return placed(lambda x, leaders: x.ravel()[leaders], like=leaders)(x, leaders)
+
+
+@Operation
+def group_totals(x: ArrayLike, leaders: Array) -> Array:
+    """For each element, the sum of `x`, which may be a number, over its group."""
+
+    def totals(x: Array, leaders: Array) -> Array:
+        return jnp.zeros(leaders.size, x.dtype).at[leaders].add(x)[leaders]
+
+    return placed(totals, like=leaders)(jnp.asarray(x), leaders)

@@ -47,9 +47,14 @@ def one_by_one(row: Callable[[Tensor], Tensor], like: Tensor, axis: int) -> Tens
     return torch.cat([each(t) for t in numbers(like, axis).ravel()], axis)
 
 
-def group_totals(x: Any, numbers: Tensor) -> Tensor:
-    x = spread(x, numbers)
-    return x.new_zeros(x.numel()).index_add(0, numbers.ravel(), x.ravel())[numbers]
+def find_leaders(ids: Tensor, like: Tensor) -> Tensor:
+    ordered, order = ids.ravel().sort()
+    return order[torch.searchsorted(ordered, ids.contiguous())]
+
+
+def group_totals(x: Any, leaders: Tensor) -> Tensor:
+    x = spread(x, leaders)
+    return x.new_zeros(x.numel()).index_add(0, leaders.ravel(), x.ravel()).take(leaders)
 
 
 def known_values(x: Tensor) -> np.ndarray | None:
@@ -91,7 +96,7 @@ _VERSIONS: dict[arrays.Operation[..., Any], Callable[..., Any]] = {
     arrays.cast: lambda x, dtype: x.to(TYPES.get(dtype, dtype)),
     arrays.at_rank_of: at_rank_of,
     arrays.spread: spread,
-    arrays.count_at_most: functools.partial(torch.searchsorted, side="right"),
+    arrays.count_at_most: lambda ordered, x: torch.searchsorted(ordered.contiguous(), x, side="right"),
     rows.numbers: numbers,
     rows.pad: pad,
     rows.largest: functools.partial(torch.amax, keepdim=True),
@@ -102,7 +107,8 @@ _VERSIONS: dict[arrays.Operation[..., Any], Callable[..., Any]] = {
     rows.one_by_one: one_by_one,
     serial.scan: serial_scan,
     associative.scan: doubling_scan,
-    groups.group_numbers: lambda ids: torch.searchsorted(ids.ravel().sort().values, ids.contiguous()),
+    groups.find_leaders: find_leaders,
+    groups.at_leaders: torch.take,
     groups.group_totals: group_totals,
     concrete.known_values: known_values,
     concrete.element_kind: lambda x: (

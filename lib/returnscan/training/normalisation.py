@@ -18,7 +18,7 @@ from returnscan.arguments.roles import (
     Switch,
 )
 from returnscan.arguments.settings import one_of
-from returnscan.backend.groups import group_numbers, group_totals
+from returnscan.backend.groups import at_leaders, find_leaders, group_totals
 from returnscan.scan.arrays import cast, spread, sqrt, where
 
 Baseline: TypeAlias = Annotated[str, SettingRole(one_of("mean", "leave_one_out"))]
@@ -51,7 +51,7 @@ def whiten(
     for _ in range(2):  # The second round removes the rounding error of the first mean.
         centred = where(is_read, centred - total(centred) / count, 0)
     variance = total(centred * centred) / (count - 1)
-    return centred / sqrt(where(is_read, variance + cast(eps, variance.dtype), 1))
+    return centred / sqrt(where(is_read, _one_for_zero(variance + cast(eps, variance.dtype)), 1))
 
 
 @checked
@@ -81,17 +81,24 @@ def group_advantages(
         Shao et al. (2024), DeepSeekMath, arXiv:2402.03300. Ahmadian et al. (2024), Back to Basics,
         arXiv:2402.14740.
     """
-    groups = group_numbers(group_ids)
-    centred = spread(scores, groups)
-    size = cast(group_totals(1, groups), centred.dtype)
+    leaders = find_leaders(group_ids, scores)
+    # Measured from one member, equal scores are exactly 0, and large ones lose no digits.
+    differences = spread(scores, leaders) - at_leaders(scores, leaders)
+    size = cast(group_totals(1, leaders), differences.dtype)
     others = (size - 1).clip(1)
-    for _ in range(2):  # The second round removes the rounding error of the first mean.
-        centred = centred - group_totals(centred, groups) / size
+
+    def mean(x: Array) -> Array:
+        rough = group_totals(x, leaders) / size
+        return rough + group_totals(x - rough, leaders) / size  # what a long sum rounded away
+
+    centred = differences - mean(differences)
     advantages = centred if baseline == "mean" else centred * size / others
     if normalize:
-        variance = group_totals(centred * centred, groups) / others
-        deviation = where(
-            variance == 0, 0, sqrt(where(variance == 0, 1, variance))
-        )  # A root has no slope at 0.
-        advantages = advantages / where(size == 1, 1, deviation + cast(eps, size.dtype))
+        variance = mean(centred * centred) * size / others
+        deviation = where(variance == 0, 0, sqrt(_one_for_zero(variance)))  # A root has no slope at 0.
+        advantages = advantages / _one_for_zero(deviation + cast(eps, size.dtype))
     return where(size == 1, scores, advantages)
+
+
+def _one_for_zero(x: Array) -> Array:
+    return where(x == 0, 1, x)

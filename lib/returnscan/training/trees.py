@@ -56,8 +56,15 @@ def soft_update(target: Tree, online: Tree, *, tau: ArrayLike) -> Tree:
     [0, 1]; 1 gives `online` and 0 gives `target`, whatever the other holds.
     """
     rate = jnp.asarray(as_numbers("tau", tau))
-    if rate.ndim or ((known := known_values(tau)) is not None and not 0 <= known <= 1):
+    known = known_values(tau)
+    if rate.ndim or (known is not None and not 0 <= known <= 1):
         raise ValueError(f"tau is {tau}; it must be one number in [0, 1]")
+
+    def weighted(weight: Array, x: Array) -> Array:
+        # A weight of 0 drops a NaN too. A traced tau may be differentiated, which needs the finite values.
+        x = jnp.asarray(x, weight.dtype)
+        is_dropped = (weight == 0) & ~jnp.isfinite(x) if known is None else weight == 0
+        return weight * jnp.where(is_dropped, 0, x)
 
     def blend(path: Any, old: Array, new: Array) -> Array:
         if np.shape(old) != np.shape(new):
@@ -69,7 +76,7 @@ def soft_update(target: Tree, online: Tree, *, tau: ArrayLike) -> Tree:
         if not jnp.issubdtype(dtype, jnp.inexact):
             return new
         weight = rate.astype(dtype if dtype.itemsize >= 4 else jnp.float32)
-        return (_weighted(1 - weight, old) + _weighted(weight, new)).astype(dtype)
+        return (weighted(1 - weight, old) + weighted(weight, new)).astype(dtype)
 
     return jax.tree.map_with_path(blend, *jax.tree.map(copy_if_numpy, (target, online)))
 
@@ -78,7 +85,8 @@ def fold_steps(step: Callable[..., tuple[Tree, Any]], k: int) -> Callable[..., t
     """Turn `step(state, *args) -> (state, metrics)` into one jitted call that takes `k` steps.
 
     Every step gets the same `args`. Each leaf of the metrics comes back stacked, as `[k, ...]`. The step
-    is compiled once, whatever `k` is.
+    is compiled once, whatever `k` is. The result is a plain `jax.jit` function, which like any other may read
+    a NumPy argument after it has returned.
     """
     if integer("k", k) < 0:
         raise ValueError(f"k is {k}; the number of steps must be 0 or more")
@@ -88,12 +96,6 @@ def fold_steps(step: Callable[..., tuple[Tree, Any]], k: int) -> Callable[..., t
         return jax.lax.scan(lambda state, _: step(state, *args), state, length=k)
 
     return steps
-
-
-def _weighted(weight: Array, x: Array) -> Array:
-    """`weight*x`, where a weight of 0 drops a NaN or an infinity too."""
-    x = jnp.asarray(x, weight.dtype)
-    return weight * jnp.where((weight == 0) & ~jnp.isfinite(x), 0, x)
 
 
 def _merge_with_next(x: Any, axis: int) -> Any:
