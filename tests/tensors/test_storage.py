@@ -60,6 +60,7 @@ def test_a_list_of_steps_keeps_its_gradient():
     [
         ([torch.ones(2), torch.ones(3)], ValueError, "rewards is ragged"),
         (torch.ones(2).to_sparse(), TypeError, "rewards is a nested or sparse"),
+        (torch._efficientzerotensor(2), TypeError, "no memory of its own"),
     ],
 )
 def test_what_is_no_dense_tensor(rewards, error, message):

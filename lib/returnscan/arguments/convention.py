@@ -93,10 +93,8 @@ class Convention(Generic[R]):
             return self.body(**arrays, **settings)
         if self.result is Array:
             return spread(lead, lead)  # type: ignore[return-value]
-        types = [
-            (*_notes(hint), lead.dtype)[0]
-            for hint in get_type_hints(self.result, include_extras=True).values()
-        ]
+        fields = get_type_hints(self.result, include_extras=True).values()
+        types = [next(iter(_notes(field)), lead.dtype) for field in fields]
         return self.result(*(cast(spread(lead, lead), dtype) for dtype in types))
 
 

@@ -1,7 +1,7 @@
 """Running a `Computation` on tensors: what `primitive` is to JAX. Importing this registers it."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -57,7 +57,9 @@ def _results(computation: Computation, operands: Tensors, *, method: str, **opti
         return [x.clone() for x in results]  # Autograd forbids writing to a view that a Function returned.
     lead, on_host = next(iter(operands.values())), {name: x.cpu() for name, x in operands.items()}
     call, arrays = kernel.describe(computation.form, on_host, wanted=computation.all_outputs, **options)
-    inputs = [torch.as_tensor(x, device="cpu").resolve_neg().contiguous() for x in arrays]
+    inputs = [x.resolve_neg().contiguous() for x in cast(list[torch.Tensor], arrays)]
+    if not all(x.data_ptr() for x in inputs):
+        raise TypeError("a tensor has no memory of its own; pass a plain one, such as a DTensor's to_local()")
     outputs = [torch.empty(lead.shape, dtype=lead.dtype, device="cpu") for _ in computation.all_outputs]
     kernel.run(call, [x.data_ptr() for x in inputs + outputs], torch.get_num_threads())
     return [x.to(lead.device) for x in outputs]

@@ -22,12 +22,7 @@ from returnscan.arguments.roles import (
 )
 from returnscan.estimators.episodes import Episodes
 from returnscan.scan import rows
-from returnscan.scan.arrays import (
-    cast,
-    is_single,
-    spread,
-    where,
-)
+from returnscan.scan.arrays import cast, is_single, spread, where
 from returnscan.scan.linear import continue_from
 from returnscan.scan.operator import Affine
 

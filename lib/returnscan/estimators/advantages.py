@@ -31,11 +31,7 @@ from returnscan.estimators.episodes import Episodes, any_of
 from returnscan.estimators.fusion import fused
 from returnscan.estimators.off_policy import clipped_ratios
 from returnscan.scan import rows
-from returnscan.scan.arrays import (
-    ArrayLike,
-    spread,
-    where,
-)
+from returnscan.scan.arrays import ArrayLike, spread, where
 from returnscan.scan.operator import Affine, apply
 
 

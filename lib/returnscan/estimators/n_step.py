@@ -27,13 +27,7 @@ from returnscan.estimators.episodes import Episodes, any_of
 from returnscan.estimators.fusion import fused
 from returnscan.estimators.returns import discounted_sum, lambda_steps
 from returnscan.scan import rows
-from returnscan.scan.arrays import (
-    at_rank_of,
-    cast,
-    is_single,
-    spread,
-    where,
-)
+from returnscan.scan.arrays import at_rank_of, cast, is_single, spread, where
 from returnscan.scan.operator import Affine
 from returnscan.scan.window import slide
 
@@ -135,10 +129,8 @@ def n_step_window(
     )
 
     final_row = rows.numbers(rewards, axis) + steps - 1
-    if episodes.terminated is not None:
-        discounts = where(
-            rows.take(episodes.terminated, final_row, axis), 0, discounts
-        )  # even if a gamma is NaN
+    if episodes.terminated is not None:  # 0, even if a gamma is NaN
+        discounts = where(rows.take(episodes.terminated, final_row, axis), 0, discounts)
     if mask is not None:
         steps = rows.take(compacted.origins, final_row, axis) - compacted.origins + 1
     return Window(*map(compacted.move_back, (returns, discounts, steps)))
@@ -157,11 +149,9 @@ class _Compacted:
         self.origins = rows.invert(self.destinations, original.axis)
 
         def move_flags(flags: Array | None) -> Array | None:
-            return (
-                None
-                if flags is None
-                else rows.take(original.only_unmasked(flags), self.origins, original.axis)
-            )
+            if flags is None:
+                return None
+            return rows.take(original.only_unmasked(flags), self.origins, original.axis)
 
         self.episodes = replace(
             original,

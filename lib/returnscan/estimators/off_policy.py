@@ -21,16 +21,7 @@ from returnscan.arguments.roles import (
     Truncated,
 )
 from returnscan.estimators.episodes import Episodes
-from returnscan.scan.arrays import (
-    ArrayLike,
-    at_rank_of,
-    exp,
-    log,
-    minimum,
-    spread,
-    stop_gradient,
-    where,
-)
+from returnscan.scan.arrays import ArrayLike, at_rank_of, exp, log, minimum, spread, stop_gradient, where
 
 
 @checked

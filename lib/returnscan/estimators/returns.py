@@ -27,10 +27,7 @@ from returnscan.backend.kernel import Form
 from returnscan.estimators.episodes import Episodes
 from returnscan.estimators.fusion import fused
 from returnscan.scan import rows
-from returnscan.scan.arrays import (
-    ArrayLike,
-    where,
-)
+from returnscan.scan.arrays import ArrayLike, where
 from returnscan.scan.operator import Affine
 
 

@@ -8,10 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from numpy.lib.array_utils import normalize_axis_index
 
-from returnscan.arguments.contents import (
-    as_flags,
-    flags_of_shape,
-)
+from returnscan.arguments.contents import as_flags, flags_of_shape
 from returnscan.arguments.convention import checked
 from returnscan.arguments.roles import (
     Axis,

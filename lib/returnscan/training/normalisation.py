@@ -8,15 +8,7 @@ import jax
 from jax import Array
 
 from returnscan.arguments.convention import checked
-from returnscan.arguments.roles import (
-    Epsilon,
-    Flags,
-    Ids,
-    Leading,
-    MappedAxis,
-    SettingRole,
-    Switch,
-)
+from returnscan.arguments.roles import Epsilon, Flags, Ids, Leading, MappedAxis, SettingRole, Switch
 from returnscan.arguments.settings import one_of
 from returnscan.backend.groups import at_leaders, find_leaders, group_totals
 from returnscan.scan.arrays import cast, spread, sqrt, where

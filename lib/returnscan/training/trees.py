@@ -10,10 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from returnscan.arguments.contents import (
-    as_numbers,
-    copy_if_numpy,
-)
+from returnscan.arguments.contents import as_numbers, copy_if_numpy
 from returnscan.arguments.settings import integer
 from returnscan.backend.concrete import known_values
 from returnscan.backend.placement import mesh_axes, placed
