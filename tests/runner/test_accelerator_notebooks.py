@@ -16,6 +16,7 @@ LOWERED = {
 }
 
 
+@pytest.mark.standard_promotion
 @pytest.mark.parametrize("stem", LOWERED)
 def test_checked_products_keep_full_precision(stem):
     definition, call = LOWERED[stem]
