@@ -15,6 +15,7 @@ from returnscan.arguments.settings import integer
 from returnscan.backend.concrete import known_values
 from returnscan.backend.placement import mesh_axes, placed
 from returnscan.scan.arrays import ArrayLike
+from returnscan.scan.rows import join
 
 Tree = TypeVar("Tree")
 
@@ -97,12 +98,11 @@ def fold_steps(step: Callable[..., tuple[Tree, Any]], k: int) -> Callable[..., t
 
 def _merge_with_next(x: Any, axis: int) -> Any:
     """Make one axis of two, split over the mesh axes of both."""
-    shape = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
     if not isinstance(x, Array):
-        return copy_if_numpy(x).reshape(shape)
+        return join(copy_if_numpy(x), axis)
     axes = mesh_axes(x)
     merged = (*axes[:axis], tuple(jax.tree.leaves(axes[axis : axis + 2])) or None, *axes[axis + 2 :])
-    return placed(lambda x: x.reshape(shape), like=x, axes=merged)(x)
+    return placed(lambda x: join(x, axis), like=x, axes=merged)(x)
 
 
 def _leading_shape(tree: Any, *axes: str) -> tuple[int, ...]:
