@@ -21,6 +21,7 @@ ESTIMATORS = [
     "eligibility_trace",
 ]
 HELPERS = ["segment_ids", "ends_from_starts", "credit_masked_rows", "whiten", "group_advantages"]
+SHORT_LAST_CHUNK = [(1025,), (10_241,), (129, 8), (257, 4), (513, 2)]
 DATA = ["rewards", "x", "b", "values", "next_values", "q_values", "log_ratios"]
 
 
@@ -114,3 +115,11 @@ def check(name, arguments, method="auto", tolerance=1e-5):
         want = getattr(reference, name)(**arguments)
     got = getattr(returnscan, name)(**arguments, method=method)
     assert_close(got, want, tolerance)
+
+
+def assert_n_steps_of_ones(returns, window):
+    """The closed forms for rewards of 1, next values of 8, n=3 and gamma=0.5, with time on axis 0."""
+    steps = np.minimum(np.arange(len(returns), 0, -1), 3) + np.zeros(returns.shape[::-1], int)
+    sums, discounts = 2 - 2 * 0.5**steps, 0.5**steps
+    for got, want in zip((returns, *window), (sums + 8 * discounts, sums, discounts, steps), strict=True):
+        np.testing.assert_array_equal(got, want.T)

@@ -13,7 +13,15 @@ import numpy as np
 import pytest
 
 import returnscan
-from problems import ESTIMATORS, assert_close, check, floats, problem
+from problems import (
+    ESTIMATORS,
+    SHORT_LAST_CHUNK,
+    assert_close,
+    assert_n_steps_of_ones,
+    check,
+    floats,
+    problem,
+)
 from returnscan.backend import ffi, kernel
 from returnscan.workbook import device
 
@@ -39,6 +47,15 @@ def test_every_width(isa):
         check("vtrace", problem("vtrace", shape, axis=1, **rich), "native")
         check("linear_scan", problem("linear_scan", shape, axis=1, per_step=True), "native")
         check("n_step_return", problem("n_step_return", shape, axis=1, ends=0.03) | {"n": 12}, "native")
+
+
+@runs
+@pytest.mark.telling
+def test_n_steps_where_the_last_chunk_is_shorter_than_a_vector(isa):
+    for shape in SHORT_LAST_CHUNK:
+        ones = np.ones(shape, np.float32)
+        returns = returnscan.n_step_return(ones, next_values=8 * ones, n=3, gamma=0.5)
+        assert_n_steps_of_ones(returns, returnscan.n_step_window(ones, n=3, gamma=0.5))
 
 
 @runs

@@ -12,7 +12,16 @@ from hypothesis import strategies as st
 import returnscan
 import returnscan.torch as rt
 from bad_input import BAD_INPUT
-from problems import ESTIMATORS, HELPERS, assert_close, floats, helper_problem, problem
+from problems import (
+    ESTIMATORS,
+    HELPERS,
+    SHORT_LAST_CHUNK,
+    assert_close,
+    assert_n_steps_of_ones,
+    floats,
+    helper_problem,
+    problem,
+)
 from returnscan import METHODS, reference, training
 from worked_cases import assert_gives, each_case, each_probability, each_refusal
 
@@ -37,6 +46,13 @@ def check(name, arguments, **extra):
     got = getattr(rt, name)(**tensors(arguments), **extra)
     assert all(isinstance(x, torch.Tensor) for x in jax.tree.leaves(got))
     assert_close(got, want)
+
+
+@pytest.mark.parametrize("shape", SHORT_LAST_CHUNK)
+def test_n_steps_where_the_last_chunk_is_shorter_than_a_vector(shape):
+    ones = torch.ones(shape)
+    returns = rt.n_step_return(ones, next_values=8 * ones, n=3, gamma=0.5)
+    assert_n_steps_of_ones(returns, rt.n_step_window(ones, n=3, gamma=0.5))
 
 
 @pytest.mark.parametrize("name", rt.__all__)

@@ -164,14 +164,15 @@ class Pass {
     is_plain(recipe) ? each<true>(visit) : each(visit);
   }
 
+  // Whether the steps share one factor depends on the job alone, so the steps of several chunks can be joined.
   template <MadeOf kMadeOf = kFactors, class Step>
   INLINE Steps<T> build(const Recipe<Step> recipe) {
-    const bool has_one_factor = kMadeOf == kFactors && is_plain(recipe);
+    const bool has_one_factor = kMadeOf == kFactors && recipe.is_constant && !mask;
     T *const b = take(), *const a = has_one_factor ? nullptr : take();
     each_of(recipe, [=](auto at) INLINE_LAMBDA {
       const auto step = at.unless_masked(recipe.step(at));
       store(b + at.index, step.b);
-      if (kMadeOf == kArrays || !at.kIsPlain) store(a + at.index, step.a);
+      if (kMadeOf == kArrays || (!at.kIsPlain && a)) store(a + at.index, step.a);
     });
     return {{a, has_one_factor ? recipe.step(Place<T, true>{{0}, nullptr}).a : 0}, b, recipe.cut};
   }

@@ -67,7 +67,8 @@ void slide(const Job& job, const Grid& grid, int64_t begin, int64_t end, int64_t
       steps = pass.build(forms::lambda_recipe(pass, rows));
       pass.compute([=](auto at) INLINE_LAMBDA { return rows(at).target(); }, staged.y.data + size);
     }
-    if ((is_constant = steps.a.is_constant())) staged.a.data[0] = steps.a.number;
+    is_constant = steps.a.is_constant();  // the same in every band
+    if (is_constant) staged.a.data[0] = steps.a.number;
     else memcpy(staged.a.data + size, steps.a.numbers, pass.size * sizeof(T));
     memcpy(staged.b.data + size, steps.b, pass.size * sizeof(T));
     memcpy(staged.cut.data + size, steps.cut, pass.size);
