@@ -13,10 +13,11 @@ INSTALLED := .venv/.installed
 RUN_OPTIONS = $(NOTEBOOKS) --device $(DEVICE) $(if $(PROFILE),--profile $(PROFILE)) \
 	$(foreach parameter,$(PARAMS),-p '$(subst ','"'"',$(parameter))') $(ARGS)
 
-.PHONY: help figures measure check-device lab report study publish trajectories peers torch install test test-cuda test-browser sanitize test-compilers lint clean
+.PHONY: help figures measure check-device lab report study publish trajectories peers torch install test test-kernel test-cuda test-browser \
+	sanitize test-compilers kernel-coverage planted-faults lint clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' Makefile
 	@echo 'Variables: PROFILE=tiny|quick|full DEVICE=cpu|gpu|tpu NOTEBOOKS="04 05" PARAMS="repeats=3" ARGS=...'
 
 figures: $(INSTALLED) ## Run the stale notebooks; then open build/html/index.html
@@ -62,17 +63,27 @@ test: $(INSTALLED) ## Run the tests, on DEVICE
 	$(BIN)/pytest tests --ignore tests/peers --ignore tests/browser --ignore tests/cuda/test_compilation.py \
 		--device $(DEVICE) $(if $(filter cpu,$(DEVICE)),-n 2 --dist worksteal) $(ARGS)
 
+test-kernel: ## Sweep the CPU kernel over every size at which it takes another path
+	bash tests/kernel/run.sh cpu
+
 test-cuda: $(INSTALLED) ## Test the CUDA kernel without a GPU: emulated, and compiled if there is an nvcc
+	bash tests/kernel/run.sh cuda cuda-address
 	bash tests/cuda/run.sh $(BIN)/python -n 2 --dist worksteal $(ARGS)
 
 test-browser: figures ## Test the pages and JupyterLab in Chromium
 	$(BIN)/pytest tests/browser
 
 sanitize: ## Test the kernel under the compiler's sanitizers
-	bash lib/native/cpu/self_test.sh address thread
+	bash tests/kernel/run.sh address thread
 
 test-compilers: ## Test the kernel built with Clang, and for Arm under qemu-user
-	bash lib/native/cpu/self_test.sh clang aarch64
+	bash tests/kernel/run.sh clang aarch64
+
+kernel-coverage: ## Check that the sweeps take every branch of both kernels
+	PYTHON='$(PYTHON)' bash tests/kernel/run.sh coverage cuda-coverage
+
+planted-faults: ## Plant small faults in both kernels, one at a time, and check that the sweeps catch each
+	$(PYTHON) tests/kernel/plant.py $(ARGS)
 
 lint: $(INSTALLED) ## Check style and types
 	$(BIN)/ruff check .

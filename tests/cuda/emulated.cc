@@ -52,7 +52,7 @@ XLA_FFI_Error* run_once(XLA_FFI_CallFrame frame, bool backwards, std::vector<Byt
 #pragma GCC visibility push(default)
 
 extern "C" XLA_FFI_Error* returnscan_scan(XLA_FFI_CallFrame* frame) {
-  const XLA_FFI_Extension_Base* const extension = frame->extension_start;
+  const auto* const extension = frame->extension_start;
   if (extension && extension->type == XLA_FFI_Extension_Metadata) return handler_for_a_gpu(frame);
 
   std::vector<Bytes> forwards, backwards;

@@ -112,7 +112,7 @@ inline bool run_block(size_t shared_bytes) {
   std::vector<char> shared(shared_bytes, device.poison);
   device.shared = shared.data();
   for (Fiber& fiber : device.fibers) fiber.shuffles = 0;
-  for (Stop stop; together(device.fibers.size() / kWarp, stop, run_warp);) {
+  for (Stop stop{}; together(device.fibers.size() / kWarp, stop, run_warp);) {
     if (stop.kind == Stop::kEnd) return true;
     device.votes = std::all_of(device.fibers.begin(), device.fibers.end(), [](auto& f) { return f.vote; });
   }

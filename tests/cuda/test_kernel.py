@@ -48,6 +48,21 @@ def test_sums_that_never_forget_their_start(width, dtype, monkeypatch):
     np.testing.assert_array_equal(sums_to_go, x[::-1].cumsum(0)[::-1])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [1, cuda.WARP - 1, cuda.WARP + 1])
+def test_the_division_on_both_sides_of_a_tile_and_of_a_second_launch(columns, dtype):
+    itemsize, library = np.dtype(dtype).itemsize, cuda.library()
+    tile = library.returnscan_threads() * library.returnscan_bytes_of_thread() // itemsize
+    tile_rows, launches = tile // cuda.divide(1, tile, columns, itemsize).width, set()
+    for length in (tiles * tile_rows + more for tiles in (1, 4) for more in (-1, 0, 1)):
+        x = np.random.default_rng(0).integers(-9, 9, (2, length, columns)).astype(dtype)
+        with jax.enable_x64(dtype == np.float64):
+            got = returnscan.discounted_return(x, gamma=1, axis=1, method="native")
+        np.testing.assert_array_equal(got, x[:, ::-1].cumsum(1)[:, ::-1])
+        launches.add(1 + bool(cuda.divide(*x.shape, itemsize).summaries))
+    assert launches == {1, 2}
+
+
 def test_more_summaries_than_a_tile_has_rows():
     x = np.random.default_rng(0).integers(-9, 9, (70 * 64, 32)).astype(np.float32)
     assert cuda.divide(1, *x.shape, 4) == (32, 64, 70 * 32)
@@ -127,3 +142,4 @@ def test_an_array_too_large_to_count_is_refused():
     assert cuda.TARGET in lower(2**31 - 1).as_text()
     with pytest.raises(ValueError, match=r"fewer than 2\^31 elements, and one has 2,147,483,648"):
         lower(2**15, 2**16)
+    assert cuda.TARGET in lower(2**15, 2**15).as_text()  # with the batch split, as the message says

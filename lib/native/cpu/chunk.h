@@ -1,16 +1,12 @@
 // A job is worked through in chunks, so small that all arrays of one stay in the first-level cache.
 #pragma once
 
-#include <cstdlib>
-
 #include "../job.h"
-#include "simd.h"
+#include "scratch.h"
 
 namespace {
 
 using namespace returnscan;
-
-constexpr int kChunk = 1024;  // elements, at most
 
 // Whole slabs, whole rows of one slab, or a piece of one row: always contiguous in an array of the job's
 // shape.
@@ -29,7 +25,7 @@ class Grid {
   Grid(const Job& job, int widest)
       : job_(job),
         pieces_(divide_up(job.inner, widest)),
-        width_(divide_up(job.inner, pieces_ * 16) * 16),
+        width_(divide_up(job.inner, pieces_ * kPieceUnit) * kPieceUnit),
         rows_(pieces_ > 1 ? 1 : lesser(kChunk / job.inner, job.length)),
         slabs_(pieces_ > 1 ? 1 : greater(kChunk / (job.length * job.inner), 1)),
         bands_per_slab_(divide_up(job.length, rows_)) {}
@@ -63,39 +59,5 @@ INLINE void fetch_next_chunk(const E* at, int size, bool reverse) {
   UNROLLED for (unsigned k = 0; k < kCount * sizeof(E); k += 64)
     __builtin_prefetch((void*)(next + k), 0, 2);
 }
-
-// Uninitialised memory; `data` is null if there was none.
-template <class E>
-struct Scratch {
-  E* const data;
-
-  explicit Scratch(int64_t count)
-      : data(static_cast<E*>(aligned_alloc(64, divide_up(count * sizeof(E) + 1, 64) * 64))) {}
-  Scratch(const Scratch&) = delete;
-  ~Scratch() { free(data); }
-};
-
-// Hands out the arrays of one chunk, each with a vector to spare. The next chunk gets the same ones.
-class Arena {
- public:
-  // More than any form takes: V-trace, if it must convert every input, takes 25 times the room of an array of
-  // T.
-  template <class T>
-  static constexpr int kBytes = 28 * (kChunk * sizeof(T) + 64);
-
-  explicit Arena(char* memory) : first_(memory), next_(memory) {}
-
-  const char* first() const { return first_; }
-
-  template <class E>
-  E* take() {
-    E* const taken = reinterpret_cast<E*>(next_);
-    next_ += kChunk * sizeof(E) + 64;
-    return taken;
-  }
-
- private:
-  char *first_, *next_;
-};
 
 }  // namespace

@@ -28,13 +28,12 @@ struct Float16 {
 template <class To, class From>
 void convert_run(To* __restrict to, const void* data, int64_t at, int count, bool reverse) {
   const From* __restrict from = static_cast<const From*>(data) + at;
-  constexpr int kBlock = 32;
   const auto one = [=](int64_t i) INLINE_LAMBDA {
     if constexpr (!std::is_same_v<To, Flag>) to[i] = from[i];
     else if constexpr (std::is_class_v<From>) to[i] = (from[i].bits & 0x7fff) != 0;
     else to[i] = from[i] != 0;
   };
-  if (count < kBlock) {
+  if (count < kConverted) {
     // The empty instruction keeps the compiler from vectorising this loop too, which would slow the build.
     for (int i = 0; i < count; ++i) {
       one(i);
@@ -42,10 +41,10 @@ void convert_run(To* __restrict to, const void* data, int64_t at, int count, boo
     }
     return;
   }
-  for (int64_t done = 0; done < count; done += kBlock) {
-    const int64_t first = lesser(done, count - kBlock);
-    fetch_next_chunk<kBlock>(from + first, count, reverse);
-    for (int j = 0; j < kBlock; ++j) one(first + j);
+  for (int64_t done = 0; done < count; done += kConverted) {
+    const int64_t first = lesser(done, count - kConverted);
+    fetch_next_chunk<kConverted>(from + first, count, reverse);
+    for (int j = 0; j < kConverted; ++j) one(first + j);
   }
 }
 

@@ -5,14 +5,6 @@
 
 namespace {
 
-// The fewest elements that are worth a task.
-constexpr int64_t kLeastShare = 1 << 15;
-// The most columns of a strip, whose carries must stay in cache, and the fewest, which are read in one go.
-constexpr int64_t kWidestStrip = 4096, kNarrowestStrip = 256;
-// A block of time repeats its first few hundred rows. It has at least the first number of rows, and there
-// are more blocks than threads only if each keeps the second.
-constexpr int64_t kShortBlock = 256, kLongBlock = 4096;
-
 // How many parts the work is worth: a few for each thread, so that a late one delays nobody. Threads are
 // woken one after another, so a large pool is used only up to the square root of the work.
 int64_t shares(const Job& job, const Workers& workers, int64_t cost) {
@@ -25,7 +17,7 @@ int64_t shares(const Job& job, const Workers& workers, int64_t cost) {
 // A short batch is better shared by columns than by time, so its rows are halved even if they fit a chunk.
 int widest_piece(const Job& job) {
   const bool is_halved = job.outer == 1 && job.length < kLongBlock && job.inner >= 2 * kNarrowestStrip;
-  return is_halved ? lesser(divide_up(job.inner, 32) * 16, kChunk) : kChunk;
+  return is_halved ? lesser(divide_up(job.inner, 2 * kPieceUnit) * kPieceUnit, kChunk) : kChunk;
 }
 
 // Runs task(0) ... task(count - 1), each of which says whether it had enough memory.
@@ -67,14 +59,14 @@ bool scan(const Job& job, Workers& workers) {
 
 template <class T>
 bool windows(const Job& job, Workers& workers) {
-  // A tile rereads the bands that its windows reach, so it is several windows long.
-  const Grid grid(job, 1024 / sizeof(T));
-  const int64_t reached = bands_reached(job, grid), bands = greater(4 * reached, 8192 / sizeof(T) / kChunk);
+  const Grid grid(job, kBytesOfTileRow / sizeof(T));
+  const int64_t reached = bands_reached(job, grid);
+  const int64_t bands = greater(kReachesOfTile * reached, kLeastBytesOfTile / sizeof(T) / kChunk);
   const int64_t down = divide_up(grid.bands(), bands), tiles = down * grid.pieces();
   const int64_t parts = lesser(shares(job, workers, 2), tiles);
   return share(workers, parts, [&](int64_t part) {
     const Staged<T> staged(lesser(bands + reached, grid.bands()) * grid.rows_per_band() * grid.widest());
-    const Scratch<char> arena(Arena::kBytes<T>);
+    const Scratch<char> arena(Arena<T>::kBytes);
     if (!staged.exists() || !arena.data) return false;
     for (int64_t i = tiles * part / parts; i < tiles * (part + 1) / parts; ++i) {
       const int64_t begin = i % down * bands;

@@ -104,7 +104,7 @@ class Pass {
 
   template <class E = T>
   E* take() {
-    return arena_.take<E>();
+    return arena_.template take<E>();
   }
 
   template <class E = T>
@@ -190,7 +190,7 @@ class Pass {
   INLINE T* scan(const Recipe<Step> recipe, Carry which, T* out) {
     const auto write = [=](auto at, auto previous, auto y)
                            INLINE_LAMBDA { at.write(out, kGives == kOwn ? y : previous); };
-    if (rows_are_vectors(4)) go_through_rows(recipe, which, write);
+    if (rows_are_vectors(kVectorsOfLightRow)) go_through_rows(recipe, which, write);
     else clear_masked(scan_built<kGives>(build(recipe), which, out));
     return out;
   }
@@ -198,7 +198,7 @@ class Pass {
   // The same, but the writing is left to write(at, the y that the row continues from, its own y).
   template <MadeOf kMadeOf, class Step, class Write>
   INLINE void scan_and_write(const Recipe<Step> recipe, Write write) {
-    if (rows_are_vectors(2)) return go_through_rows(recipe, kY, write);
+    if (rows_are_vectors(kVectorsOfHeavyRow)) return go_through_rows(recipe, kY, write);
     const T* const previous = scan_built<kPrevious>(build<kMadeOf>(recipe), kY, take());
     each_of(recipe,
             [=](auto at) INLINE_LAMBDA { write(at, at(previous), recipe.step(at).apply(at(previous))); });
@@ -234,8 +234,7 @@ class Pass {
   }
 
   // Where rows are several whole vectors, a lane waits only for the same lane of the row before. The three
-  // stages then take turns on each vector, and nothing is put aside. That wait is through memory, so it needs
-  // `least` vectors to hide it, and the more the less there is to do for each.
+  // stages then take turns on each vector, and nothing is put aside.
   INLINE bool rows_are_vectors(int least) const { return chunk.width % W == 0 && chunk.width >= least * W; }
 
   template <class Step, class Write>
@@ -272,7 +271,7 @@ class Pass {
     return {out, carry<E>(which), chunk.slabs * chunk.rows, chunk.width, reverse};
   }
 
-  Arena arena_;
+  Arena<T> arena_;
   char* const carries_;
   int fetched_ = int(Operand::output0);
 };

@@ -32,6 +32,7 @@ OUT_OF_LINE void broadcast_rows(E* to, const Array& array, const Chunk& chunk, i
   const int width = (chunk.column + chunk.width - 1) / repeat + 1 - begin;
   const int period = lesser(count, width), head = lesser(period, count - start);
   E distinct[kChunk];
+  unwritten(distinct, kChunk);
   if (start == 0 && width == count) {
     convert(distinct, array, first * count, rows * width);
   } else {

@@ -5,8 +5,6 @@
 
 namespace {
 
-// Each lane takes a run of this many steps, whose flags are then one 16-byte piece.
-constexpr int kRun = 16;
 // A group is a run for each lane.
 template <class T>
 constexpr int kGroupSize = kRun * kWidth<T>;
@@ -98,6 +96,7 @@ OUT_OF_LINE void scan_groups(const Steps steps, const Scan<T> scan, int begin, i
   };
 
   Group all[kChunk / kGroup];
+  unwritten(all, kChunk / kGroup);
   for (int n = 0; n < groups; ++n) compose(begin + in_order(n, groups) * kGroup, all[n]);
   for (int n = 0; n < groups; ++n) all[n].entry = rounds.template scan<kPrevious>(all[n].run, carry);
   for (int n = 0; n < groups; ++n) write(begin + in_order(n, groups) * kGroup, all[n]);

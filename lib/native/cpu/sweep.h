@@ -23,7 +23,7 @@ class Sweep {
         grid_(grid),
         first_piece_(first_piece),
         end_piece_(end_piece),
-        memory_(state_bytes() + Arena::kBytes<T>) {
+        memory_(state_bytes() + Arena<T>::kBytes) {
     if (exists()) memset(state(), 0, state_bytes());
   }
 

@@ -11,11 +11,16 @@ namespace {
 // Room for `size` steps and their results, and for a vector beyond.
 template <class T>
 struct Staged {
+  const int64_t room;
   Scratch<T> a, b, y;
   Scratch<Flag> cut;
 
-  explicit Staged(int64_t size) : a(size + 128), b(size + 128), y(size + 128), cut(size + 128) {}
+  explicit Staged(int64_t size) : room(size + kWidth<Flag>), a(room), b(room), y(room), cut(room) {}
   bool exists() const { return a.data && b.data && y.data && cut.data; }
+  void forget() const {
+    for (T* array : {a.data, b.data, y.data}) unwritten(array, room);
+    unwritten(cut.data, room);
+  }
 };
 
 // One round, for steps that each span `distance` elements. A constant factor is in a[0] alone.
@@ -54,6 +59,7 @@ template <class T>
 void slide(const Job& job, const Grid& grid, int64_t begin, int64_t end, int64_t piece,
            const Staged<T>& staged, char* arena) {
   const int64_t end_of_slab = divide_up(end, grid.bands_per_slab()) * grid.bands_per_slab();
+  staged.forget();
   int64_t size = 0;
   bool is_constant = false;
   for (int64_t band = begin; band < lesser(end + bands_reached(job, grid), end_of_slab); ++band) {

@@ -1,4 +1,4 @@
-// The answers for self_test.cc: each column by itself, with its masked rows deleted, in double precision.
+// The right answers: each column by itself, with its masked rows deleted, in double precision.
 #pragma once
 
 #include <algorithm>
@@ -6,28 +6,26 @@
 #include <cmath>
 #include <vector>
 
-#include "../job.h"
+#include "job.h"
 
 namespace returnscan {
 
-// The elements of each of a job's arrays, whatever their type.
-using Numbers = std::array<std::vector<double>, kOperands>;
+// The elements of each of a job's inputs, whatever their type.
+using Numbers = std::array<std::vector<float>, kOperands>;
+constexpr int kOutputs = kOperands - int(Operand::output0);
 
 class Column {
   using O = Operand;
 
  public:
-  Column(const Job& job, const Numbers& numbers, int64_t slab, int64_t column)
-      : job_(job), numbers_(numbers), slab_(slab), column_(column) {
-    for (int64_t t = 0; t < job.length; ++t) {
-      if (!has(O::mask) || at(O::mask, t)) rows_.push_back(t);
-    }
-    count_ = rows_.size();
-  }
+  std::vector<double> outputs[kOutputs];
 
-  // Adds to outputs[k][row].
-  void solve(std::vector<double> (&outputs)[3]) const {
-    if (job_.form == Form::advantage_transposed) return transposed(outputs);
+  Column(const Job& job, const Numbers& numbers) : job_(job), numbers_(numbers) {}
+
+  void solve(int64_t slab, int64_t column) {
+    find_inputs(slab, column);
+    for (std::vector<double>& output : outputs) output.assign(job_.length + 1, 0);
+    if (job_.form == Form::advantage_transposed) return transposed();
     double y = 0, discount = 1;
     for (int64_t done = 0; done < count_; ++done) {
       const int64_t n = job_.reverse ? count_ - 1 - done : done;
@@ -41,24 +39,35 @@ class Column {
         discount *= of(O::gamma, n);
       } else if (job_.form == Form::vtrace) {
         const double later = ends(n) ? 0 : decay(n) * y;
-        result = clipped(O::pg_clip, n) * (error(n) + later);
-        y = clipped(O::rho_clip, n) * error(n) + clipped(O::c_clip, n) * later;
+        result = clipped(of(O::pg_clip, n), n) * (error(n) + later);
+        y = clipped(of(O::rho_clip, n), n) * error(n) + (ends(n) ? 0 : clipped(of(O::c_clip, n), n) * later);
       } else {
         result = y = step(n, y, done == 0);
       }
-      if (has(O::output1)) outputs[1][rows_[n]] = y + of(O::values, n);
+      outputs[1][rows_[n]] = y + of(O::values, n);
     }
   }
 
  private:
-  bool has(Operand name) const { return job_[name].data; }
-  double at(Operand name, int64_t t) const {
-    if (!has(name)) return 0;
-    const Array& x = job_[name];
-    const int64_t slab = slab_ / x.slabs.repeat % x.slabs.count,
-                  column = column_ / x.columns.repeat % x.columns.count;
-    return numbers_[int(name)][(slab * x.rows + (x.rows == 1 ? 0 : t)) * x.columns.count + column];
+  void find_inputs(int64_t slab, int64_t column) {
+    static constexpr float kAbsent = 0;
+    for (int k = 0; k < int(O::output0); ++k) {
+      const Array& x = job_.arrays[k];
+      first_[k] = &kAbsent, stride_[k] = 0;
+      if (!x.data) continue;
+      first_[k] = numbers_[k].data() + slab / x.slabs.repeat % x.slabs.count * x.rows * x.columns.count +
+                  column / x.columns.repeat % x.columns.count;
+      stride_[k] = x.rows == 1 ? 0 : x.columns.count;
+    }
+    rows_.clear();
+    for (int64_t t = 0; t < job_.length; ++t) {
+      if (!has(O::mask) || at(O::mask, t)) rows_.push_back(t);
+    }
+    count_ = rows_.size();
   }
+
+  bool has(Operand name) const { return job_[name].data; }
+  double at(Operand name, int64_t t) const { return first_[int(name)][t * stride_[int(name)]]; }
 
   // From here on, n counts unmasked rows.
   double of(Operand name, int64_t n) const { return at(name, rows_[n]); }
@@ -80,56 +89,59 @@ class Column {
   double decay(int64_t n) const { return of(O::gamma, n) * of(O::lam, n); }
   double target(int64_t n) const { return of(O::rewards, n) + of(O::gamma, n) * bootstrap(n); }
   double error(int64_t n) const { return target(n) - of(O::values, n); }
-  double clipped(Operand clip, int64_t n) const {
-    return std::min(of(clip, n), std::exp(of(O::log_ratios, n)));
+  double clipped(double clip, int64_t n) const {
+    const double ratio = std::exp(of(O::log_ratios, n));
+    return std::isnan(ratio) ? ratio : std::min(clip, ratio);
   }
 
   double step(int64_t n, double y, bool is_first) const {
     if (job_.form == Form::linear) return of(O::b, n) + (is_first || of(O::cut, n) ? 0 : of(O::a, n) * y);
-    if (job_.form == Form::eligibility)
-      return of(O::x, n) + decay(n) * (is_first ? of(O::initial, n) : starts(n) ? 0 : y);
+    if (job_.form == Form::eligibility) {
+      if (is_first && has(O::initial)) return of(O::x, n) + decay(n) * of(O::initial, n);
+      return of(O::x, n) + (starts(n) ? 0 : decay(n) * y);
+    }
     if (is_first || ends(n)) return error(n);
     if (job_.form == Form::discounted) return of(O::rewards, n) + of(O::gamma, n) * y;
     if (job_.form == Form::lambda) return target(n) + decay(n) * (y - bootstrap(n));
     if (job_.form == Form::advantage) return error(n) + decay(n) * y;
-    const double trace = has(O::traces)
-                             ? of(O::traces, n + 1)
-                             : of(O::lam, n + 1) * std::min(1.0, std::exp(of(O::log_ratios, n + 1)));
+    const double trace = has(O::traces) ? of(O::traces, n + 1) : of(O::lam, n + 1) * clipped(1, n + 1);
     return target(n) + of(O::gamma, n) * trace * (y - of(O::q_values, n + 1));
   }
 
-  void transposed(std::vector<double> (&outputs)[3]) const {
+  void transposed() {
+    const bool values_alone = job_[O::output1].rows > job_.length;
     double of_error = 0;
     for (int64_t n = 0; n < count_; ++n) {
       of_error = of(O::of_advantages, n) + of(O::of_returns, n) + (starts(n) ? 0 : decay(n - 1) * of_error);
       outputs[0][rows_[n]] = of_error;
       outputs[1][rows_[n]] += of(O::of_returns, n) - of_error;
       if (terminated(n)) continue;
-      (has(O::output2) ? outputs[2][rows_[n]] : outputs[1][row_of_next_value(n)]) +=
-          of(O::gamma, n) * of_error;
+      (values_alone ? outputs[1][row_of_next_value(n)] : outputs[2][rows_[n]]) += of(O::gamma, n) * of_error;
     }
   }
 
   const Job& job_;
   const Numbers& numbers_;
-  const int64_t slab_, column_;
+  const float* first_[kOperands];
+  int64_t stride_[kOperands];
   std::vector<int64_t> rows_;
   int64_t count_;
 };
 
-// All outputs, one after another.
+// All outputs that are wanted, one after another.
 inline std::vector<double> by_loops(const Job& job, const Numbers& numbers) {
   const Array* const arrays = &job[Operand::output0];
-  int64_t starts[4] = {};
-  for (int k = 0; k < 3; ++k) starts[k + 1] = starts[k] + job.outer * arrays[k].rows * job.inner;
-  std::vector<double> results(starts[3]);
-  for (int64_t i = 0; i < job.outer * job.inner; ++i) {
-    std::vector<double> outputs[3];
-    for (int k = 0; k < 3; ++k) outputs[k].resize(arrays[k].rows);
-    Column(job, numbers, i / job.inner, i % job.inner).solve(outputs);
-    for (int k = 0; k < 3; ++k) {
-      for (int64_t t = 0; t < arrays[k].rows; ++t) {
-        results[starts[k] + (i / job.inner * arrays[k].rows + t) * job.inner + i % job.inner] = outputs[k][t];
+  int64_t starts[kOutputs + 1] = {};
+  for (int k = 0; k < kOutputs; ++k) starts[k + 1] = starts[k] + job.outer * arrays[k].rows * job.inner;
+  std::vector<double> results(starts[kOutputs]);
+  Column solver(job, numbers);
+  for (int64_t slab = 0; slab < job.outer && job.length; ++slab) {
+    for (int64_t column = 0; column < job.inner; ++column) {
+      solver.solve(slab, column);
+      for (int k = 0; k < kOutputs; ++k) {
+        for (int64_t t = 0; t < arrays[k].rows; ++t) {
+          results[starts[k] + (slab * arrays[k].rows + t) * job.inner + column] = solver.outputs[k][t];
+        }
       }
     }
   }
