@@ -27,7 +27,7 @@ fi
 "$python" -m returnscan info | tee "$kernel.info"
 
 echo "== Testing"
-"$python" -m pytest tests -m telling --device "$device" -q -rs -p no:cacheprovider
+"$python" -m pytest tests -m telling --skip-absent --device "$device" -q -rs -p no:cacheprovider
 
 if ((budget <= SECONDS)); then
   echo "error: building and testing took $SECONDS s, which leaves nothing of BUDGET=$budget for timing" >&2

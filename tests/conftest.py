@@ -1,9 +1,10 @@
 """Runs the suite on the device named by --device; a CPU is split into 8 virtual devices.
 
-Types and ranks are promoted strictly. A test that needs PyTorch or a package of requirements.txt that is not
-installed is skipped, naming the package.
+Types and ranks are promoted strictly. A test that needs PyTorch is skipped if that is not installed.
+Under `make check-device`, so is one that needs a package of requirements.txt.
 """
 
+import importlib.util
 import os
 import re
 from pathlib import Path
@@ -15,31 +16,34 @@ from returnscan.backend import cuda, primitive
 from returnscan.workbook import contention, device, places, shell
 
 REQUIRED = set(re.findall(r"(?m)^[\w-]+", (Path(__file__).parents[1] / "requirements.txt").read_text()))
-MAY_BE_ABSENT = REQUIRED | {"torch"}
 
 
-def skip_if_absent(report, path, error):
-    found = re.search(r"ModuleNotFoundError: No module named '(\w+)", error)
-    package = found and {"yaml": "pyyaml"}.get(found[1], found[1].lower().replace("_", "-"))
-    if report.failed and package in MAY_BE_ABSENT:
-        report.outcome, report.longrepr = "skipped", (str(path), 0, f"needs {package}")
+def skip_if_absent(report, node, error):
+    """Turns a failure into a skip if its cause is a whole package that may be absent, and is."""
+    found = re.search(r"ModuleNotFoundError: No module named '(\w+)'$", error.strip())
+    if not report.failed or not found or importlib.util.find_spec(found[1]):
+        return report
+    package = {"yaml": "pyyaml"}.get(found[1], found[1].lower().replace("_", "-"))
+    if package == "torch" or (node.config.getoption("--skip-absent") and package in REQUIRED):
+        report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {package}")
     return report
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     report = yield
-    return skip_if_absent(report, collector.path, str(report.longrepr))
+    return skip_if_absent(report, collector, str(report.longrepr))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    return skip_if_absent((yield), item.path, call.excinfo.exconly() if call.excinfo else "")
+    return skip_if_absent((yield), item, call.excinfo.exconly() if call.excinfo else "")
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=device.DEVICES, default="cpu", help="the device to test on")
     parser.addoption("--emulate-cuda", action="store_true", help="for `make test-cuda`: swap the kernels")
+    parser.addoption("--skip-absent", action="store_true", help="skip the tests whose packages are absent")
 
 
 def pytest_configure(config):

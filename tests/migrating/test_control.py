@@ -1,5 +1,6 @@
 """The recipes for control trainers, each against a loop of that trainer's convention."""
 
+import importlib
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -34,7 +35,7 @@ def from_starts(data):
 
 
 def test_rlax_with_a_scalar_bootstrap(data):
-    rlax = pytest.importorskip("rlax")
+    rlax = importlib.import_module("rlax")
     call, _, scalar_form, replaced = snippets("`discounted_returns`")
     names = {"r_t": data.rewards[:, 2], "discount_t": np.float32(0.9 * ~data.flags[:, 2]), "v_t": 3.0}
     names["discount_t"][-1] = 0.9
@@ -58,7 +59,7 @@ def test_purejaxrl_recurrent(data):
 
 
 def test_cleanrl(data):
-    torch = pytest.importorskip("torch")
+    torch = importlib.import_module("torch")
     arrays = data.rewards, data.values, data.flags, data.last_value[None], data.last_flag
     tensors = [torch.tensor(x, dtype=torch.float32) for x in arrays]
     ours = recipe("cleanrl_gae")(*tensors, SimpleNamespace(gamma=0.9, gae_lambda=0.8))
@@ -66,7 +67,7 @@ def test_cleanrl(data):
 
 
 def test_stable_baselines3(data):
-    torch = pytest.importorskip("torch")
+    torch = importlib.import_module("torch")
     buffer = SimpleNamespace(rewards=data.rewards, values=data.values, gamma=0.9, gae_lambda=0.8)
     buffer.episode_starts = np.float32(data.flags)
     recipe("compute_returns_and_advantage")(buffer, torch.tensor(data.last_value)[:, None], data.last_flag)

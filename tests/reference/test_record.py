@@ -1,5 +1,6 @@
 """The recorder, and the episodes that it left in data/trajectories."""
 
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -32,7 +33,7 @@ def test_committed_episodes_are_whole_and_end_in_both_ways(name):
 
 
 def test_a_seed_decides_the_recording(tmp_path, monkeypatch):
-    pytest.importorskip("gymnasium")
+    importlib.import_module("gymnasium")
     short = {name: task._replace(episodes=3, time_limit=20) for name, task in record.TASKS.items()}
     monkeypatch.setattr(record, "TASKS", short)
     monkeypatch.setattr(record, "CRITIC_EPISODES", 3)

@@ -1,6 +1,7 @@
 """The report: its notebook's cells, run in this process, and the page that the command makes of them."""
 
 import copy
+import importlib
 import json
 import re
 from fractions import Fraction
@@ -23,7 +24,7 @@ pytestmark = pytest.mark.standard_promotion
 @pytest.fixture
 def run(monkeypatch):
     """Run the cells up to the one that holds `until`. Gives their names, and a way to run one again."""
-    plt, display = pytest.importorskip("matplotlib.pyplot"), pytest.importorskip("IPython.display")
+    plt, display = importlib.import_module("matplotlib.pyplot"), importlib.import_module("IPython.display")
     shown = []
 
     def show(draw, name, *, alt, caption):
@@ -100,7 +101,7 @@ def test_an_outlier_is_named_and_left_off_the_scale(run, tmp_path):
 
 
 def test_two_logs_of_one_name_get_a_page_each(tmp_path, monkeypatch, capsys):
-    execution = pytest.importorskip("returnscan.runner.execution")
+    execution = importlib.import_module("returnscan.runner.execution")
     execute, executed = execution.execute, []
 
     def once(*arguments, **options):
