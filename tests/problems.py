@@ -3,6 +3,7 @@
 import inspect
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import returnscan
@@ -20,7 +21,8 @@ ESTIMATORS = [
     "retrace",
     "eligibility_trace",
 ]
-HELPERS = ["segment_ids", "ends_from_starts", "credit_masked_rows", "whiten", "group_advantages"]
+HELPERS = ["segment_ids", "ends_from_starts", "credit_masked_rows", "merge_masked_rows"]
+HELPERS += ["whiten", "group_advantages"]
 SHORT_LAST_CHUNK = [(1025,), (10_241,), (129, 8), (257, 4), (513, 2)]
 DATA = ["rewards", "x", "b", "values", "next_values", "q_values", "log_ratios"]
 
@@ -84,6 +86,15 @@ def helper_problem(name, shape, *, axis=0, seed=0):
             "segment_ids": ids,
             "axis": axis,
         },
+        "merge_masked_rows": {
+            "rewards": x,
+            "mask": mask,
+            "next_values": x * x,
+            "terminated": flags,
+            "truncated": np.flip(flags).copy(),
+            "segment_ids": ids,
+            "axis": axis,
+        },
         "whiten": {"x": np.where(mask, 3 * x + 10, np.float32("nan")), "mask": mask},
         "group_advantages": {
             "scores": x,
@@ -107,6 +118,17 @@ def assert_close(got, want, tolerance=1e-5):
         np.testing.assert_array_equal(np.isfinite(have), finite)
         scale = max(np.abs(right[finite]).max(initial=0), 1)
         np.testing.assert_allclose(have[finite], right[finite], rtol=0, atol=tolerance * scale)
+
+
+def assert_same_tree(got, want, tolerance=1e-5):
+    """The same structure, types and shapes, with floats close and all else equal."""
+    assert jax.tree.structure(got) == jax.tree.structure(want)
+    for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        assert (x.dtype, x.shape) == (y.dtype, y.shape)
+        if jnp.issubdtype(x.dtype, jnp.inexact):
+            assert_close(x, y, tolerance)
+        else:
+            assert (x == y).all()
 
 
 def check(name, arguments, method="auto", tolerance=1e-5):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from problems import assert_close
+from problems import assert_close, assert_same_tree
 from returnscan import METHODS, affine_scan
 
 pytestmark = pytest.mark.standard_promotion  # pasted loops write `1 - done`; one test below is strict
@@ -120,16 +120,6 @@ LOOPS = {
 }
 
 
-def same(got, want, tolerance=1e-5):
-    assert jax.tree.structure(got) == jax.tree.structure(want)
-    for x, y in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
-        assert (x.dtype, x.shape) == (y.dtype, y.shape)
-        if jnp.issubdtype(x.dtype, jnp.inexact):
-            assert_close(x, y, tolerance)
-        else:
-            assert (x == y).all()
-
-
 @pytest.mark.parametrize("name", LOOPS)
 def test_a_pasted_loop(name):
     (step, init, xs), reverse = LOOPS[name], list(LOOPS).index(name) % 2 == 0
@@ -137,7 +127,7 @@ def test_a_pasted_loop(name):
     def run(scan):
         return jax.jit(lambda xs: scan(step, init, xs, reverse=reverse))(xs)
 
-    same(run(affine_scan), run(lax.scan))
+    assert_same_tree(run(affine_scan), run(lax.scan))
 
 
 def generated(seed):
@@ -190,7 +180,7 @@ def test_a_generated_body_and_its_gradient(seed):
 
         return jax.jit(jax.grad(loss, (0, 1, 2), has_aux=True))(list(Q[0].T[:3]), R, V)
 
-    same(run(affine_scan, method=method), run(lax.scan), 1e-4)
+    assert_same_tree(run(affine_scan, method=method), run(lax.scan), 1e-4)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -203,7 +193,7 @@ def test_every_method_keeps_integers_exact_and_a_nan_behind_its_where(method):
     rows = (np.where(np.arange(T) == 30, np.nan, R[:, 0]), np.arange(T) % 20 == 0)
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
         got = jax.jit(lambda rows: affine_scan(step, (jnp.inf, 1), rows, method=method))(rows)
-    same(got, lax.scan(step, (jnp.inf, 1), rows))
+    assert_same_tree(got, lax.scan(step, (jnp.inf, 1), rows))
     assert np.flatnonzero(np.isnan(got[1][0])).tolist() == list(range(30, 40))
 
 
@@ -230,7 +220,7 @@ def test_vmap_and_second_derivatives_in_a_captured_variable():
 
         return jax.jit(jax.vmap(jax.grad(jax.grad(total))))(jnp.array([0.0, 0.5, 0.9]))
 
-    same(curvature(affine_scan), curvature(lax.scan))
+    assert_same_tree(curvature(affine_scan), curvature(lax.scan))
 
 
 @pytest.mark.parametrize(
@@ -249,7 +239,7 @@ def test_a_stopped_gradient_is_the_loops(update):
 
         return jax.jit(jax.value_and_grad(loss, (0, 1)))(V[0], R)
 
-    same(run(affine_scan), run(lax.scan))
+    assert_same_tree(run(affine_scan), run(lax.scan))
 
 
 def test_an_untaken_branch_gives_no_gradient():
@@ -284,7 +274,7 @@ def test_no_loop_is_left_and_the_batch_may_be_symbolic():
     exported = jax.export.export(jax.jit(advantages))(*shapes)
     assert "while" not in exported.mlir_module()
     want = lax.scan(gae, (ZEROS, V[0]), Transition(R[:8] > 1, 2 * R[:8], R[:8]), reverse=True)[1]
-    same(exported.call(R[:8], V[0]), want)
+    assert_same_tree(exported.call(R[:8], V[0]), want)
 
 
 def test_inside_shard_map():
@@ -296,7 +286,7 @@ def test_inside_shard_map():
         specs = {"in_specs": jax.P(None, "batch"), "out_specs": jax.P(None, "batch")}
         return jax.jit(jax.shard_map(lambda x: scan(step, x[0], x)[1], mesh=mesh, **specs))(R)
 
-    same(split(affine_scan), split(lax.scan))
+    assert_same_tree(split(affine_scan), split(lax.scan))
 
 
 @jax.custom_vjp
@@ -346,7 +336,7 @@ def test_a_body_that_only_looks_affine_is_refused_at_its_line(operation, update)
     [
         (lambda c, x: ((c[1], c[0] + x), x), (ZEROS, ZEROS), R, ValueError, r"carry\[0\] and carry\[1\]"),
         (lambda c, x: ({"n": c["n"] // 2}, x), {"n": 8}, R, ValueError, r"not affine.* in carry\['n'\]"),
-        (lambda key, x: (jax.random.split(key)[0], x), jax.random.key(0), R, ValueError, "`random_split`"),
+        (lambda key, x: (jax.random.split(key)[0], x), jax.random.key(0), R, ValueError, "is a random key"),
         (lambda y, x: (y + x, y), 0.0, R, TypeError, "carry input and carry output"),
         (lambda y, x: y + x, ZEROS, R, TypeError, "must be a pair"),
         (lambda y, x: (y, y), ZEROS, (R, R[1:]), ValueError, "different leading axis"),

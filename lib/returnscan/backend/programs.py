@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 _CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "closed_call": "call_jaxpr"}
+_ONE_CALL_AT_A_TIME = {"ffi_call", "pure_callback", "rng_bit_generator", "rng_uniform"}
 
 
 @dataclass(eq=False)
@@ -22,7 +23,7 @@ class Value:
 
 
 class Instruction(NamedTuple):
-    """One operation. `run(*arrays)` gives the list of its outputs, and `place` is its line in the source."""
+    """One operation, and its `place` in the source. `run(*arrays, **other_params)` gives its outputs."""
 
     name: str
     inputs: list[Value]
@@ -49,6 +50,7 @@ class Program:
         self.instructions: list[Instruction] = []
         self.inputs = [Value(kind) for kind in closed.in_avals]
         self.outputs = self._write_out(closed, self.inputs, "")
+        self.can_be_vectorised = _can_be_vectorised(closed.jaxpr)
 
     def leading_to(self, wanted: Sequence[Value], given: Collection[Value] = ()) -> list[Instruction]:
         """The instructions that make `wanted` from the inputs and what is `given`, in order."""
@@ -125,10 +127,22 @@ class Program:
         ]
 
 
-def _bind(equation: JaxprEqn, *operands: Any) -> list[Any]:
+def _can_be_vectorised(jaxpr: Jaxpr) -> bool:
+    """Whether `vmap` gives what a loop gives. Of the kinds of random key, that holds for Threefry alone."""
+    for equation in jaxpr.eqns:
+        types = [atom.aval.dtype for atom in equation.invars if hasattr(atom.aval, "dtype")]
+        keys = {str(dtype) for dtype in types if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)}
+        if equation.primitive.name in _ONE_CALL_AT_A_TIME or keys - {"key<fry>"}:
+            return False
+        if not all(map(_can_be_vectorised, jaxprs_in_params(equation.params))):
+            return False
+    return True
+
+
+def _bind(equation: JaxprEqn, *operands: Any, **other_params: Any) -> list[Any]:
     primitive = equation.primitive
     with equation.ctx.manager:
-        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+        results = primitive.bind(*operands, **primitive.get_bind_params({**equation.params, **other_params}))
     return results if primitive.multiple_results else [results]
 
 

@@ -18,7 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from returnscan import affine_scan, segmented_scan
-from returnscan.estimators.affine import NotAffine, Step
+from returnscan.estimators.affine import Step
+from returnscan.estimators.affine_rules import NotAffine
 from returnscan.scan.operator import Combine, Tree
 from returnscan.workbook import checks, comparison, device
 from returnscan.workbook.locating import locate
