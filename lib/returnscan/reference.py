@@ -29,6 +29,7 @@ __all__ = [
     "group_advantages",
     "lambda_return",
     "linear_scan",
+    "merge_masked_rows",
     "n_step_return",
     "n_step_window",
     "off_policy_return",
@@ -56,6 +57,13 @@ class Window(NamedTuple):
 class Credited(NamedTuple):
     rewards: Array
     terminated: NDArray[np.bool_]
+
+
+class Merged(NamedTuple):
+    rewards: Array
+    next_values: Array
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
 
 
 class Loss(NamedTuple):
@@ -606,20 +614,40 @@ def credit_masked_rows(
     axis: int = 0,
 ) -> Credited:
     """Give each row's reward and flag to the latest unmasked row of its episode, if there has been one."""
+    merged = merge_masked_rows(
+        rewards, mask, next_values=0, terminated=terminated, segment_ids=segment_ids, axis=axis
+    )
+    return Credited(merged.rewards, merged.terminated)
+
+
+def merge_masked_rows(
+    rewards: ArrayLike,
+    mask: ArrayLike,
+    *,
+    next_values: ArrayLike,
+    terminated: ArrayLike | None = None,
+    truncated: ArrayLike | None = None,
+    segment_ids: ArrayLike | None = None,
+    axis: int = 0,
+) -> Merged:
+    """Give each row's reward, next value and flags to the latest unmasked row of its episode."""
     r = _float64(rewards)
-    there, over = _flags("mask", mask, r.shape), _flags("terminated", terminated, r.shape)
-    ids = _ids("segment_ids", segment_ids, r.shape)
-    result = Credited(np.zeros(r.shape), np.zeros(r.shape, bool))
+    there, following = _flags("mask", mask, r.shape), _spread("next_values", next_values, r.shape)
+    over, cut_short = _flags("terminated", terminated, r.shape), _flags("truncated", truncated, r.shape)
+    ids, ended = _ids("segment_ids", segment_ids, r.shape), over | cut_short
+    result = Merged(np.zeros(r.shape), np.zeros(r.shape), np.zeros(r.shape, bool), np.zeros(r.shape, bool))
     for index in _columns(r.shape, axis):
         latest = None
         for t in range(r.shape[axis]):
             if there[index][t]:
                 latest = t
-            elif t > 0 and (over[index][t - 1] or ids[index][t] != ids[index][t - 1]):
+            elif t > 0 and (ended[index][t - 1] or ids[index][t] != ids[index][t - 1]):
                 latest = None
             if latest is not None:
                 result.rewards[index][latest] += r[index][t]
-                result.terminated[index][latest] |= over[index][t]
+                result.next_values[index][latest] = following[index][t]
+                result.terminated[index][latest] = over[index][t]
+                result.truncated[index][latest] = cut_short[index][t]
     return result
 
 
@@ -636,6 +664,7 @@ def group_advantages(
     scores: ArrayLike,
     group_ids: ArrayLike,
     *,
+    mask: ArrayLike | None = None,
     baseline: str = "mean",
     normalize: bool = False,
     eps: float = 1e-6,
@@ -644,9 +673,13 @@ def group_advantages(
     if baseline not in ("mean", "leave_one_out"):
         raise ValueError(f"baseline must be 'mean' or 'leave_one_out', got {baseline!r}")
     data = _float64(scores)
-    ids, result = _ids("group_ids", group_ids, data.shape), data.copy()
-    for own in np.ndindex(*data.shape):
-        members = ids == ids[own]
+    ids, there = _ids("group_ids", group_ids, data.shape), _flags("mask", mask, data.shape, absent=True)
+    places, result = np.indices(data.shape), np.where(there, data, 0)
+    separate_axes = [axis for axis, length in enumerate(np.shape(group_ids)) if length == 1]
+    for own in map(tuple, np.argwhere(there)):
+        members = np.asarray(there & (ids == ids[own]))
+        for axis in separate_axes:
+            members &= places[axis] == own[axis]
         if (group := data[members]).size > 1:
             members[own] = baseline == "mean"
             result[own] = (data[own] - data[members].mean()) / (

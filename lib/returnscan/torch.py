@@ -28,6 +28,7 @@ __all__ = [
     "group_advantages",
     "lambda_return",
     "linear_scan",
+    "merge_masked_rows",
     "n_step_return",
     "n_step_window",
     "off_policy_return",
@@ -42,7 +43,7 @@ def _as_tensor(name: str, value: Any) -> torch.Tensor | np.ndarray | float:
     """A tensor, also from a list of them. Anything else is read as for JAX."""
     if isinstance(value, list | tuple) and value and all(isinstance(row, torch.Tensor) for row in value):
         if len({row.shape for row in value}) > 1:
-            raise ValueError(f"{name} is ragged; pad it to one shape and mark real rows with mask")
+            raise ValueError(f"{name} is ragged; {contents.HOW_TO_PAD}")
         value = torch.stack(list(value))
     if not isinstance(value, torch.Tensor):
         x = contents.as_array(name, value)
@@ -50,8 +51,10 @@ def _as_tensor(name: str, value: Any) -> torch.Tensor | np.ndarray | float:
         return torch.from_numpy(x.copy()) if isinstance(value, np.ndarray) and x.dtype == np.float64 else x
     if value.is_complex():
         raise TypeError(f"{name} must hold real numbers, got {value.dtype}")
-    if value.is_nested or value.layout != torch.strided:
-        raise TypeError(f"{name} is a nested or sparse tensor; make it dense, and mark real rows with mask")
+    if value.is_nested:
+        raise TypeError(f"{name} is a nested tensor; {contents.HOW_TO_PAD}")
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} is a sparse tensor; pass its to_dense()")
     return value
 
 
@@ -77,6 +80,7 @@ def _on_tensors(jax_function: Callable[..., Any]) -> Callable[..., Any]:
             name: _convert(x, held.get(name, types[roles[name].holds]), device) for name, x in arrays.items()
         }
         result = convention.call(*convention.fit(converted, settings))
+        convention.check_together(arrays, settings)
         return jax.tree.map(torch.Tensor.contiguous, result)
 
     function.__module__ = __name__
@@ -97,5 +101,6 @@ eligibility_trace = _on_tensors(returnscan.eligibility_trace)
 whiten = _on_tensors(training.whiten)
 group_advantages = _on_tensors(training.group_advantages)
 credit_masked_rows = _on_tensors(training.credit_masked_rows)
+merge_masked_rows = _on_tensors(training.merge_masked_rows)
 segment_ids = _on_tensors(training.segment_ids)
 ends_from_starts = _on_tensors(training.ends_from_starts)

@@ -2,16 +2,17 @@
 
 import inspect
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import Array
 
 import returnscan
-from problems import ESTIMATORS, HELPERS
-from returnscan import training
+from problems import ESTIMATORS, HELPERS, assert_close, problem
+from returnscan import reference, training
 from returnscan.arguments import docstrings
-from returnscan.arguments.convention import checked
-from returnscan.arguments.roles import Axis, Factor, Rewards, Terminated
+from returnscan.arguments.convention import as_held, checked
+from returnscan.arguments.roles import Axis, Factor, Mask, Rewards, SegmentIds, Terminated, Truncated
 from returnscan.estimators.episodes import Episodes
 
 
@@ -34,6 +35,28 @@ def test_a_role_follows_the_annotation_and_not_the_name():
         ValueError, match=r"alpha has shape \(2,\), against payoffs .* a number, or shape \(3,\)"
     ):
         smoothed([4, 8, 16], alpha=[0.5, 0.5])
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("decorate", [checked, lambda body: checked(as_held(body))])
+def test_a_new_estimator_respects_ids_and_flags_of_any_type(masked, decorate):
+    @decorate
+    def unfused(
+        rewards: Rewards,
+        *,
+        terminated: Terminated | None = None,
+        truncated: Truncated | None = None,
+        segment_ids: SegmentIds | None = None,
+        mask: Mask | None = None,
+        axis: Axis = 0,
+    ) -> Array:
+        episodes = Episodes.as_given(rewards, terminated, truncated, segment_ids, mask, axis, "auto")
+        return episodes.scan_back(a=0.5, b=episodes.clear_masked(rewards))
+
+    arguments = problem("accumulated_return", (12, 5), masked=masked, packed=True)
+    del arguments["gamma"]
+    arguments["terminated"] = jnp.asarray(2.0 * arguments["terminated"])
+    assert_close(unfused(**arguments), reference.discounted_return(**arguments, gamma=0.5))
 
 
 def test_an_argument_without_a_role_is_refused_at_once():

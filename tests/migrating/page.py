@@ -1,30 +1,32 @@
-"""Takes recipes from docs/migrating.md, so that the tests run what a reader would paste."""
+"""Takes recipes from the docs, so that the tests run what a reader would paste."""
 
 import re
 from pathlib import Path
 
 import numpy as np
-import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "migrating.md"
-TEXT = PAGE.read_text(encoding="utf-8")
-IMPORTS, *BLOCKS = re.finditer(r"(?ms)^```python\n(.*?)^```", TEXT)
+DOCS = Path(__file__).parents[2] / "docs"
+TEXTS = {page: (DOCS / page).read_text(encoding="utf-8") for page in ("migrating.md", "recipes.md")}
+TEXT = TEXTS["migrating.md"]
+BLOCKS = {page: list(re.finditer(r"(?ms)^```python\n(.*?)^```", text)) for page, text in TEXTS.items()}
 
 
-def run(*blocks):
+def run(*blocks, page="migrating.md"):
     namespace = {}
-    for block in (IMPORTS, *blocks):
-        blank_lines = "\n" * TEXT.count("\n", 0, block.start(1))  # so a traceback gives the page's line
-        exec(compile(blank_lines + block[1], str(PAGE), "exec"), namespace)
+    for block in (BLOCKS[page][0], *blocks):
+        blank_lines = "\n" * TEXTS[page].count(
+            "\n", 0, block.start(1)
+        )  # so a traceback gives the page's line
+        exec(compile(blank_lines + block[1], str(DOCS / page), "exec"), namespace)
     return namespace
 
 
 def recipe(name):
-    """The function `name`, with only the page's opening imports and its own block behind it."""
-    (block,) = [block for block in BLOCKS if f"def {name}(" in block[1]]
-    if "torch" in block[1]:
-        pytest.importorskip("torch")
-    return run(block)[name]
+    """The function `name`, with only its page's opening imports and its own block behind it."""
+    [(page, block)] = [
+        (page, block) for page in BLOCKS for block in BLOCKS[page] if f"def {name}(" in block[1]
+    ]
+    return run(block, page=page)[name]
 
 
 def snippets(label):

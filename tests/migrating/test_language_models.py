@@ -1,5 +1,6 @@
 """The recipes for language-model trainers, each against a loop of that trainer's convention."""
 
+import importlib
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -30,7 +31,7 @@ LAMS = np.linspace(0, 1, B, dtype=np.float32)[::-1].copy()
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    return importlib.import_module("torch")
 
 
 @pytest.fixture
@@ -147,7 +148,8 @@ def test_groups_named_by_strings(tensors, label, scale):
     estimator, eps = GROUP_ESTIMATORS[label]
     index, rewards = np.array(["b", "alone", "a", "b", "a", "b"], object), REWARDS * np.float32(scale)
     ours = recipe("outcome_advantage")(*tensors(rewards, np.int64(MASK)), index, **options(label))
-    expected = loops.against_group(np.float64(rewards).sum(1), index, estimator, eps=eps, alone=1)
+    scores = np.where(MASK.any(1), np.float64(rewards).sum(1), np.nan)  # The last response is rejected.
+    expected = loops.against_group(scores, index, estimator, eps=eps, alone=1)
     assert_close([x.numpy() for x in ours], [expected[:, None] * MASK] * 2)
 
 

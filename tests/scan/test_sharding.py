@@ -14,7 +14,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import returnscan
-from problems import ESTIMATORS, assert_close, floats, helper_problem, problem
+from problems import ESTIMATORS, HELPERS, assert_close, floats, helper_problem, problem
 from returnscan import lost_cities, reference, training
 from returnscan.backend import primitive
 
@@ -227,17 +227,57 @@ def test_traffic_does_not_depend_on_length():
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("gae", {"next_values": None}, r"next_values.*T\+1 values cannot be split"),
-        ("gae", {"next_values": None, "last_value": 0.0}, r"next_values.*last_value.* cannot be split"),
-        ("gae", {"segment_ids": np.zeros((8, 3), int)}, "segment_ids cannot be split.*set terminated"),
-        ("gae", {"horizon": 4}, "set truncated"),
-        ("lambda_return", {"rolling": False}, "use rolling=True"),
+        ("gae", {"next_values": None}, r"with last_value.*T\+1 values cannot be split"),
+        ("lambda_return", {"rolling": False}, "split the batch"),
     ],
 )
 def test_what_cannot_be_split_is_refused(name, change, message):
     arguments = problem(name, (8, 3)) | change
     with pytest.raises(ValueError, match=message):
         over_time(name, arguments)(arrays(arguments))
+
+
+def test_a_masked_token_is_not_read_across_a_devices_edge():
+    arguments = {"rewards": [0, 0, 0, 1], "values": [0.5, 9, 9, 0.25], "mask": [1, 0, 0, 1]}
+    inputs = {key: np.array(x) for key, x in arguments.items()}
+    got = over_time("gae", {"last_value": 0, "gamma": 1, "lam": 0.5}, 2)(inputs)
+    assert got.advantages.tolist() == [0.125, 0, 0, 0.75]
+
+
+@pytest.mark.parametrize(("masked", "horizon", "count"), [(0, None, 2), (0, 3, 8), (1, None, 8), (1, 3, 2)])
+def test_last_value_ids_and_a_horizon_over_split_time(masked, horizon, count):
+    arguments = problem("gae", (8, 24), masked=masked, packed=True, per_step=True) | {"horizon": horizon}
+    if masked:
+        arguments["mask"][2:7, :4] = arguments["mask"][3:, 4:8] = arguments["mask"][:, 8] = False
+    split = over_time("gae", arguments, count)
+    assert_close(split(arrays(arguments)), reference.gae(**arguments))
+
+    def gradient(function):
+        def total(inputs):
+            return (function(arrays(arguments) | inputs).advantages ** 2).sum()
+
+        return jax.jit(jax.grad(total))(arrays(floats(arguments)))
+
+    assert_close(gradient(split), gradient(lambda inputs: returnscan.gae(**arguments | inputs)))
+
+
+@pytest.mark.parametrize("name", ["discounted_return", "lambda_return"])
+def test_ids_over_split_time(name):
+    arguments = problem(name, (8, 24), masked=True, packed=True)
+    assert_close(over_time(name, arguments)(arrays(arguments)), getattr(reference, name)(**arguments))
+
+
+def test_what_time_cannot_be_split_for_takes_a_split_batch():
+    arguments = problem("lambda_return", (8, 4), per_step=True) | {"rolling": False}
+    split = jax.device_put(arrays(arguments), NamedSharding(mesh(), P(None, "x")))
+    assert_close(returnscan.lambda_return(**arguments | split), reference.lambda_return(**arguments))
+
+    arguments = problem("vtrace", (8, 4))
+    by_time, by_column = (NamedSharding(mesh(4, AxisType.Explicit), spec) for spec in (P("x"), P(None, "x")))
+    with pytest.raises(ValueError, match=r"(?m)split another axis, or none$"):
+        returnscan.vtrace(**arguments | jax.device_put(arrays(arguments), by_time))
+    got = returnscan.vtrace(**arguments | jax.device_put(arrays(arguments), by_column))
+    assert_close(got, reference.vtrace(**arguments))
 
 
 def test_time_split_outside_shard_map_is_refused():
@@ -285,7 +325,7 @@ def test_a_discounted_return_over_split_time_takes_last_value():
     assert_close(got, reference.discounted_return(**arguments))
 
 
-@pytest.mark.parametrize("name", ["ends_from_starts", "credit_masked_rows", "whiten", "group_advantages"])
+@pytest.mark.parametrize("name", [name for name in HELPERS if name != "segment_ids"])
 def test_helpers_on_an_explicit_mesh(name):
     arguments = helper_problem(name, (6, 8), seed=3)
     if "group_ids" in arguments:
@@ -296,6 +336,13 @@ def test_helpers_on_an_explicit_mesh(name):
         for key in split:
             got = getattr(training, name)(**arguments | {key: split[key]})
             assert_close(got, getattr(reference, name)(**arguments))
+
+
+def test_masked_scores_with_baselines_for_each_column_on_an_explicit_mesh():
+    arguments = helper_problem("whiten", (8, 3))
+    arguments = {"scores": arguments["x"], "mask": arguments["mask"], "group_ids": np.arange(8)[:, None] % 2}
+    split = jax.device_put(arguments, NamedSharding(mesh(4, AxisType.Explicit), P("x")))
+    assert_close(training.group_advantages(**split), reference.group_advantages(**arguments))
 
 
 def test_whitening_pools_the_devices():

@@ -59,7 +59,7 @@ def test_a_list_of_steps_keeps_its_gradient():
     ("rewards", "error", "message"),
     [
         ([torch.ones(2), torch.ones(3)], ValueError, "rewards is ragged"),
-        (torch.ones(2).to_sparse(), TypeError, "rewards is a nested or sparse"),
+        (torch.ones(2).to_sparse(), TypeError, "rewards is a sparse"),
         (torch._efficientzerotensor(2), TypeError, "no memory of its own"),
     ],
 )

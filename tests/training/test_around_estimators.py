@@ -1,5 +1,7 @@
 """The helpers that prepare an estimator's input or normalise its output, against the float64 loops."""
 
+import importlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,6 +61,42 @@ def test_equal_scores_give_exactly_zero_and_a_finite_gradient():
     assert jnp.isfinite(
         jax.grad(lambda x: training.group_advantages(x, ids, normalize=True)[0])(scores)
     ).all()
+
+
+@pytest.mark.parametrize("library", ["returnscan.training", "returnscan.torch", "returnscan.reference"])
+def test_masked_scores_and_separate_baselines(library):
+    """The answer is that of one plain call for each position, on its unmasked scores alone."""
+    rng, group_advantages = np.random.default_rng(0), importlib.import_module(library).group_advantages
+    scores, ids, mask = (
+        rng.normal(size=(3, 9, 2)),
+        rng.integers(3, size=9) * 2**40,
+        rng.random((3, 9, 2)) < 0.7,
+    )
+    for options in [{}, {"baseline": "leave_one_out"}, {"normalize": True}]:
+        want = np.zeros(scores.shape)
+        for i, k in np.ndindex(3, 2):
+            there = mask[i, :, k]
+            want[i, there, k] = reference.group_advantages(scores[i, there, k], ids[there], **options)
+        got = group_advantages(np.where(mask, scores, np.nan), ids[None, :, None], mask=mask, **options)
+        assert_close(got, want)
+
+
+def test_a_masked_score_spoils_neither_exact_zeros_nor_a_gradient():
+    scores, mask = np.float32([np.nan, 0.1, 0.1, 0.1, np.inf, 0.1]), np.array([0, 1, 1, 1, 0, 1])
+
+    def advantages(scores):
+        return training.group_advantages(scores, np.zeros(6, int), mask=mask, normalize=True)
+
+    assert not advantages(scores).any()
+    jacobian = np.asarray(jax.jacrev(advantages)(scores))
+    assert np.isfinite(jacobian).all() and not jacobian[:, mask == 0].any()
+
+
+def test_a_time_limit_on_the_opponents_turn():
+    mine, truncated = [1, 0, 1, 0, 1], [0, 0, 0, 1, 0]
+    next_values = [np.nan, 5, np.nan, 16, 0]
+    steps = training.merge_masked_rows([0, 2, 0, 4, 1], mine, next_values=next_values, truncated=truncated)
+    assert returnscan.discounted_return(**steps._asdict(), mask=mine, gamma=0.5).tolist() == [8, 0, 12, 0, 1]
 
 
 def test_a_nan_on_a_masked_row_is_credited_within_its_episode_alone():
@@ -143,7 +181,7 @@ def test_equal_entries_give_zero_without_eps(module):
     assert not module.whiten(np.ones(4), eps=0).any()
 
 
-@pytest.mark.parametrize("name", ["ends_from_starts", "credit_masked_rows", "whiten", "group_advantages"])
+@pytest.mark.parametrize("name", [name for name in HELPERS if name != "segment_ids"])
 def test_export_with_a_symbolic_batch(name):
     arguments = helper_problem(name, (6, 4), seed=3)
     inputs = {key: x for key, x in arguments.items() if np.ndim(x)}

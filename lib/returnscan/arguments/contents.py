@@ -14,6 +14,10 @@ from returnscan.arguments.shapes import broadcasts
 from returnscan.backend.concrete import element_kind, known_values
 
 Check = Callable[[str, Any], None]
+HOW_TO_PAD = (
+    "pad it to one shape and mark the real rows with mask. "
+    "A value that follows a sequence's last row goes in last_value, since the padding is not read"
+)
 
 
 def as_array(name: str, value: Any) -> Any:
@@ -22,13 +26,16 @@ def as_array(name: str, value: Any) -> Any:
         return float(value)
     if not isinstance(value, jax.Array):
         if isinstance(value, np.ma.MaskedArray):
-            raise TypeError(f"{name} is a NumPy masked array; pass its data, and its valid rows as mask")
+            raise TypeError(
+                f"{name} is a NumPy masked array; pass its data, with mask=~np.ma.getmaskarray({name}), "
+                "since a mask here is true on the rows that count"
+            )
         try:
             array = np.asarray(value)
         except jax.errors.TracerArrayConversionError:
             return jnp.asarray(value)
         except ValueError as error:
-            raise ValueError(f"{name} is ragged; pad it to one shape and mark real rows with mask") from error
+            raise ValueError(f"{name} is ragged; {HOW_TO_PAD}") from error
         except (RuntimeError, TypeError) as error:
             raise TypeError(f"{name} cannot be read as an array; for tensors use returnscan.torch") from error
         if array.dtype.kind in "OSUMm":
@@ -124,17 +131,20 @@ def warn_of_probabilities(name: str, x: Any) -> None:
         return
     between = (known > 0) & (known < 1)
     if between.any():
-        message = (
+        warn(
             f"{name} holds {float(known[between][0]):.3g}, which looks like a probability, but any value "
-            "other than 0 counts as true. For a probability p of going on, pass gamma * p as gamma instead"
+            "other than 0 counts as true. If a step terminates with probability p, leave that flag out and "
+            "pass gamma * (1 - p) as gamma"
         )
-        warnings.warn(message, UserWarning, stacklevel=_callers_level())
 
 
 def require_integers(name: str, x: Any) -> None:
     """Refuse floats, which merge large ids, and booleans, which are flags by mistake."""
     if element_kind(x) is not int and not isinstance(x, float) and 0 not in x.shape:
-        raise TypeError(f"{name} must hold integers, got {x.dtype}; cast it to an integer type")
+        remedy = "cast it to an integer type"
+        if name == "segment_ids":
+            remedy = f"if it flags each episode's last row, pass it as terminated, and otherwise {remedy}"
+        raise TypeError(f"{name} must hold integers, got {x.dtype}; {remedy}")
 
 
 def require_offsets(name: str, x: Any) -> None:
@@ -150,9 +160,9 @@ def require_offsets(name: str, x: Any) -> None:
         raise ValueError(f"{name}[{good.argmin()}] is {known[good.argmin()]}; {remedy}, below 2**31")
 
 
-def _callers_level() -> int:
-    """The `stacklevel` of the first frame outside this package: a warning is shown once for each line."""
+def warn(message: str) -> None:
+    """Warn at the first frame outside this package, since a warning is shown once for each line."""
     level, frame, ours = 0, inspect.currentframe(), ("returnscan.", "torch._dynamo.")  # which wraps a call
     while frame is not None and frame.f_globals.get("__name__", "").startswith(ours):
         level, frame = level + 1, frame.f_back
-    return level
+    warnings.warn(message, UserWarning, stacklevel=level + 1)

@@ -78,6 +78,12 @@ class Convention(Generic[R]):
                 check(name, arrays[name])
         return arrays, settings
 
+    def check_together(self, arrays: dict[str, Any], settings: Settings) -> None:
+        """The checks on the values of several arguments, for a call whose shapes have been found to fit."""
+        for name in arrays:
+            if check := self.arrays[name].check_among_others:
+                check(arrays, settings)
+
     def leaves_as_held(self, name: str, x: Any, is_wide: bool) -> bool:
         """Whether this array reaches the body in its own type, given whether the call is in float64."""
         holds = self.arrays[name].holds
@@ -143,10 +149,10 @@ def checked(body: Callable[P, R]) -> Callable[P, R]:
         arrays, settings = convention.fit(arrays, dict(static))
         for name, x in arrays.items():
             if "axis" in settings and mesh_axes(x)[settings["axis"]] is not None:
-                raise ValueError(
-                    f"{name} has its time axis split over devices; split another axis, "
-                    "or call this inside jax.shard_map with time_axis_name"
-                )
+                remedy = "split another axis, or none"
+                if "time_axis_name" in convention.settings:
+                    remedy += ", or call this inside jax.shard_map with time_axis_name"
+                raise ValueError(f"{name} has its time axis split over devices; {remedy}")
         if "axis" in settings:  # Split alike here, each argument gets a gradient that is split as it was.
             lead = split_like(arrays[convention.lead], list(arrays.values()))
             arrays = {name: split_like(x, [lead]) for name, x in arrays.items()}
@@ -158,9 +164,11 @@ def checked(body: Callable[P, R]) -> Callable[P, R]:
     @functools.wraps(body)
     def function(*args: P.args, **kwargs: P.kwargs) -> R:
         arrays, settings = convention.read(args, kwargs, as_array)
-        return compiled(
+        result = compiled(
             {name: for_jax(x, roles[name].holds) for name, x in arrays.items()}, tuple(settings.items())
         )
+        convention.check_together(arrays, settings)
+        return result
 
     function.__doc__ = body.__doc__ and docstrings.completed(body.__doc__, convention.meanings)
     return function

@@ -7,7 +7,7 @@ the words that their docstrings get for it.
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from jax import Array
 
@@ -19,6 +19,7 @@ from returnscan.arguments.contents import (
     warn_of_probabilities,
     within,
 )
+from returnscan.arguments.hidden_ends import warn_of_hidden_ends
 from returnscan.backend.choice import METHODS
 from returnscan.scan.arrays import ArrayLike
 
@@ -31,6 +32,7 @@ class ArrayRole:
     holds: type = float  # or bool, or int
     check: Check | None = None
     sets_precision: bool = False  # in float64, it makes the whole computation float64
+    check_among_others: Callable[[dict[str, Any], dict[str, Any]], None] | None = None  # of arrays, settings
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ Epsilon: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.number, check=within(
 LeadingFlags: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.leading, bool, warn_of_probabilities)]
 Flags: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.whole_in_time, bool, warn_of_probabilities)]
 RowOfFlags: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.row, bool, warn_of_probabilities)]
-Ids: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.same, int, require_integers)]
+Ids: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.group_ids, int, require_integers)]
 Offsets: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.leading, int, require_offsets)]
 
 Count: TypeAlias = Annotated[int, SettingRole(settings.at_least(1))]
@@ -111,7 +113,9 @@ SegmentIds: TypeAlias = Annotated[
     "id is terminated, unless it is flagged `truncated`.",
 ]
 Mask: TypeAlias = Annotated[
-    Flags, "false where a row is not there, such as padding or a tool's token: it is skipped, and gives 0."
+    ArrayLike,
+    ArrayRole(shapes.whole_in_time, bool, warn_of_probabilities, check_among_others=warn_of_hidden_ends),
+    "false where a row is not there, such as padding or a tool's token: it is skipped, and gives 0.",
 ]
 Axis: TypeAlias = Annotated[
     int,

@@ -3,6 +3,7 @@
 Each rule takes an argument's name and array, and gives the array at the rank of the leading one.
 """
 
+import math
 from collections.abc import Set
 from typing import NamedTuple, NoReturn
 
@@ -29,7 +30,25 @@ class Layout(NamedTuple):
         against = f"{self.lead} of shape {self.shape}"
         if self.axis is not None:
             against += f" with time on axis {self.axis}"
-        raise ValueError(f"{name} has shape {tuple(x.shape)}, against {against}; pass {remedy}")
+        remedy = f"pass {remedy}"
+        if likely := self._other_than_reshaping(tuple(x.shape)):
+            remedy = f"{likely}. Otherwise {remedy}"
+        raise ValueError(f"{name} has shape {tuple(x.shape)}, against {against}; {remedy}")
+
+    def _other_than_reshaping(self, shape: Shape) -> str | None:
+        """The remedy for an argument that a reshape would only scramble."""
+        if self.axis is None or len(shape) < max(len(self.shape), 2):
+            return None
+        length = self.shape[self.axis]
+        wider = tuple(length if i == self.axis else size for i, size in enumerate(shape))
+        own = self.shape + (1,) * (len(shape) - len(self.shape))
+        has_more = math.prod(wider) > math.prod(own)
+        if shape[self.axis] in (length, length + 1) and has_more and broadcasts(own, wider):
+            return f"if {self.lead} is shared, as by a team, broadcast it from shape {own} to {wider}"
+        for fitting in (self.shape, self.with_rows(length + 1)):
+            if shape not in (self.shape, fitting) and sorted(shape) == sorted(fitting) and 1 not in shape:
+                return f"if its axes are in another order, transpose it to shape {fitting}"
+        return None
 
 
 def time_axis(name: str, shape: Shape, axis: int) -> int:
@@ -62,6 +81,17 @@ def whole_in_time(name: str, x: Array, layout: Layout) -> Array:
     axis, shape = layout.axis, layout.shape
     if not broadcasts(x.shape, shape) or (axis is not None and x.shape[axis] != shape[axis]):
         layout.refuse(name, x, f"shape {shape}, where any axis{'' if axis is None else ' but time'} may be 1")
+    return x
+
+
+def group_ids(name: str, x: Array, layout: Layout) -> Array:
+    """That shape, where any axis may be 1."""
+    if not broadcasts(x.shape, layout.shape):
+        one_for_each_row = layout.shape[:1] + (1,) * (len(layout.shape) - 1)
+        remedy = f"shape {layout.shape}, with one id for each score"
+        if one_for_each_row != layout.shape:
+            remedy = f"shape {one_for_each_row} to give each column baselines of its own, or {remedy}"
+        layout.refuse(name, x, remedy)
     return x
 
 
@@ -102,16 +132,16 @@ def values(name: str, x: Array, layout: Layout) -> Array:
     """T rows beside `next_values` or `last_value`, or else T+1 rows."""
     assert layout.axis is not None
     shape, given, longer = layout.shape, layout.given, layout.with_rows(layout.shape[layout.axis] + 1)
-    with_next = f"values and next_values, both of shape {shape}"
-    if "next_values" not in given and "time_axis_name" in given:
-        layout.refuse(name, x, f"{with_next}: last_value or T+1 values cannot be split with time_axis_name")
     if beside := sorted(given & {"next_values", "last_value"}):
         if x.shape != shape:
             layout.refuse(name, x, f"shape {shape}, since {beside[0]} is given")
+    elif "time_axis_name" in given:
+        remedy = f"values of shape {shape} with last_value, the same on every device"
+        layout.refuse(name, x, f"{remedy}, since T+1 values cannot be split with time_axis_name")
     elif x.shape != longer:
         remedy = (
             f"values of shape {shape} with last_value, the value after the last row (0 if all episodes have "
-            f"ended); or T+1 values, of shape {longer}; or {with_next}"
+            f"ended); or T+1 values, of shape {longer}; or values and next_values, both of shape {shape}"
         )
         if "mask" in given:
             remedy += ". Do not make next_values by shifting values, which would read the masked rows"

@@ -63,7 +63,7 @@ def _results(computation: Computation, operands: Tensors, *, method: str, **opti
     fields, arrays = describe(kernel.library(), computation.form, on_host, shapes, **options)
     inputs = [x.resolve_neg().contiguous() for x in cast(list[torch.Tensor], arrays)]
     if not all(x.data_ptr() for x in inputs):
-        raise TypeError("a tensor has no memory of its own; pass a plain one, such as a DTensor's to_local()")
+        raise TypeError("a tensor has no memory of its own; for a DTensor, pass its full_tensor()")
     outputs = [torch.empty(shape, dtype=computed_type(lead), device="cpu") for shape in shapes.values()]
     threads = min(torch.get_num_threads(), lead.numel() // _WORTH_A_THREAD)
     kernel.run(fields, [x.data_ptr() for x in inputs + outputs], threads)

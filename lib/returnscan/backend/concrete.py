@@ -26,6 +26,14 @@ def known_values(x: Any) -> np.ndarray | None:
 
 
 @Operation
+def is_on_host(x: Any) -> bool:
+    """Whether all of `x` can be read without a copy from an accelerator or from another process."""
+    if is_traced(x) or not isinstance(x, jax.Array):
+        return not is_traced(x)
+    return x.is_fully_addressable and all(device.platform == "cpu" for device in x.devices())
+
+
+@Operation
 def element_kind(x: Any) -> type:
     """`bool`, `int` or `float`."""
     return float if isinstance(x, float) else {"b": bool, "i": int, "u": int}.get(x.dtype.kind, float)

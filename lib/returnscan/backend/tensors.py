@@ -113,6 +113,7 @@ _VERSIONS: dict[arrays.Operation[..., Any], Callable[..., Any]] = {
     groups.at_leaders: torch.take,
     groups.group_totals: group_totals,
     concrete.known_values: known_values,
+    concrete.is_on_host: lambda x: x.is_cpu,
     concrete.element_kind: lambda x: (
         float if x.is_floating_point() else bool if x.dtype == torch.bool else int
     ),

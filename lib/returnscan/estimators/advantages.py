@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from jax import Array
@@ -30,7 +29,7 @@ from returnscan.estimators.backward import WithBackwardPass
 from returnscan.estimators.episodes import Episodes, any_of
 from returnscan.estimators.fusion import fused
 from returnscan.estimators.off_policy import clipped_ratios
-from returnscan.scan import rows
+from returnscan.scan import rows, sharding
 from returnscan.scan.arrays import spread, where
 from returnscan.scan.operator import Affine, apply
 
@@ -76,23 +75,17 @@ def gae(
         Schulman et al. (2016), High-Dimensional Continuous Control Using Generalized Advantage Estimation,
         arXiv:1506.02438.
     """
-    if horizon is not None and time_axis_name is not None:
-        raise ValueError(
-            "horizon counts rows from the start of the sequence, so it cannot be used with time_axis_name; "
-            "set truncated on every horizon-th row instead"
-        )
     episodes = Episodes.as_given(
         rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name
     )
     known = {"values": values, "next_values": next_values, "last_value": last_value}
     if horizon is not None and horizon < episodes.length:
-        episodes = episodes.resolved()
         if mask is not None:  # Unlike a truncation, a horizon never reads a masked row's value.
             numbers = {name: episodes.as_numbers(x) for name, x in known.items() if x is not None}
             known["values"], known["next_values"] = _values_and_next(episodes, **numbers)
             del known["last_value"]
         on_horizon = episodes.positions % horizon == horizon - 1
-        episodes = replace(episodes, truncated=any_of(on_horizon, episodes.truncated))
+        episodes = episodes.with_flags(truncated=any_of(on_horizon, episodes.truncated))
     return Advantages(*_gae(episodes, rewards=rewards, **known, gamma=gamma, lam=lam))
 
 
@@ -179,15 +172,19 @@ def _values_and_next(
     """T values and T next values: as given, or from T+1 values, of which the last may come apart."""
     if next_values is not None:
         return values, next_values
-    if last_value is not None:
-        longer = rows.pad(values, 0, 1, 0, episodes.axis)
-        values = where(rows.first(longer, episodes.axis, True), last_value, longer)
-    next_values = next_row = rows.between(values, 1, None, episodes.axis)
-    if episodes.mask is not None:
-        # Each step's next value is that of the next unmasked row, and row T counts as one.
-        is_there = rows.previous(episodes.mask, True, episodes.axis, True)
-        found = where(is_there, spread(next_row, episodes.like), 0)
-        next_values = episodes.scan(Affine(1, found, is_there), reverse=True)
-        if episodes.truncated is not None:
-            next_values = where(episodes.truncated, next_row, next_values)
-    return rows.between(values, 0, -1, episodes.axis), next_values
+    axis = episodes.axis
+    if last_value is None:
+        values, next_row = rows.between(values, 0, -1, axis), rows.between(values, 1, None, axis)
+    else:
+        is_last = sharding.first(values, axis, True, episodes.time_axis_name)
+        next_row = where(is_last, last_value, episodes.at_next_row(values))
+    if episodes.mask is None:
+        return values, next_row
+
+    # Each step's next value is that of the next unmasked row, and row T counts as one.
+    is_there = ~episodes.at_next_row(~episodes.mask)
+    found = where(is_there, spread(next_row, episodes.like), 0)
+    next_values = episodes.scan(Affine(1, found, is_there), reverse=True)
+    if episodes.truncated is not None:
+        next_values = where(episodes.truncated, next_row, next_values)
+    return values, next_values

@@ -48,8 +48,8 @@ class WithBackwardPass(Computation):
         axis, method = options["axis"], options["method"]
         given = {name: x for name, x in operands.items() if name in BOUNDARIES}
         episodes = Episodes(cotangents[0], axis, method, None, **given)
-        if episodes.segment_ids is not None:  # A pass forward in time cannot see where a segment will end.
-            episodes = episodes.resolved()
+        if "segment_ids" in given:  # A pass forward in time cannot see where a segment will end.
+            episodes = episodes.with_flags()
 
         arrays = {ARRIVING[i]: x for i, x in zip(options["wanted"], cotangents, strict=True)}
         arrays |= {"gamma": operands["gamma"], "lam": operands["lam"]} | episodes.boundaries

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from jax import Array, lax
@@ -15,22 +14,29 @@ from returnscan.scan.operator import Affine
 BOUNDARIES = ("terminated", "truncated", "mask", "segment_ids")
 
 
-@dataclass(frozen=True)
 class Episodes:
-    """The flags of a rollout, each None if it was not given, and how to scan it.
+    """The flags of a rollout, and how to scan it. Every result has the shape and placement of `like`.
 
-    Every result has the shape, type and placement of `like`. The kernel takes episodes `as_given`; for
-    anything else they must be `resolved`.
+    The kernel takes the `boundaries` as the caller gave them. A formula reads `terminated`, `truncated` and
+    `mask`, which are booleans or None, and which already account for `segment_ids`.
     """
 
-    like: Array
-    axis: int
-    method: str
-    time_axis_name: Hashable | None = None
-    terminated: Array | None = None
-    truncated: Array | None = None
-    mask: Array | None = None
-    segment_ids: Array | None = None
+    def __init__(
+        self,
+        like: Any,
+        axis: int,
+        method: str,
+        time_axis_name: Hashable | None = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        mask: Any = None,
+        segment_ids: Any = None,
+    ) -> None:
+        self.like: Array = like
+        self.axis, self.method, self.time_axis_name = axis, method, time_axis_name
+        given = zip(BOUNDARIES, (terminated, truncated, mask, segment_ids), strict=True)
+        # A flag that is held as floats has no derivative.
+        self.boundaries = {name: stop_gradient(x) for name, x in given if x is not None}
 
     @classmethod
     def as_given(
@@ -44,31 +50,33 @@ class Episodes:
         method: str,
         time_axis_name: Hashable | None = None,
     ) -> Self:
-        """From an estimator's arguments, which are arrays by then."""
-        arrays: list[Any] = [like, terminated, truncated, mask, segment_ids]
-        return cls(arrays[0], axis, method, time_axis_name, *arrays[1:])
+        """From an estimator's arguments, in the order of its signature."""
+        return cls(like, axis, method, time_axis_name, terminated, truncated, mask, segment_ids)
 
-    def resolved(self) -> Self:
-        """With boolean flags, and the end of each segment as a termination."""
-        flags: dict[str, Any] = {name: cast(x, bool) for name, x in self.boundaries.items()}
-        flags["segment_ids"] = None
-        episodes = replace(self, like=self.as_numbers(self.like), **flags)
-        if self.segment_ids is None:
-            return episodes
-        if self.time_axis_name is not None:
-            raise ValueError(
-                "segment_ids cannot be split with time_axis_name; set terminated on each segment's last "
-                "unmasked row instead, before splitting"
-            )
-        ends = episodes.differs_from_next(self.segment_ids) & ~episodes.last_row
-        ends = ends if episodes.truncated is None else ends & ~episodes.truncated
-        return replace(episodes, terminated=any_of(ends, episodes.terminated))
+    def with_flags(self, **changes: Array | None) -> Self:
+        """The same episodes, told by flags alone, with any of those replaced."""
+        flags = {"terminated": self.terminated, "truncated": self.truncated, "mask": self.mask}
+        return type(self)(self.like, self.axis, self.method, self.time_axis_name, **flags | changes)
 
-    @property
-    def boundaries(self) -> dict[str, Array]:
-        """The flags and ids that there are. A float flag has no derivative."""
-        given = {name: getattr(self, name) for name in BOUNDARIES}
-        return {name: stop_gradient(x) for name, x in given.items() if x is not None}
+    @functools.cached_property
+    def terminated(self) -> Array | None:
+        """True where it was flagged, and at the end of each segment that is not truncated."""
+        if "segment_ids" not in self.boundaries:
+            return self._flags("terminated")
+        ends = self.differs_from_next(self.boundaries["segment_ids"]) & ~self.last_row
+        ends = ends if self.truncated is None else ends & ~self.truncated
+        return any_of(ends, self._flags("terminated"))
+
+    @functools.cached_property
+    def truncated(self) -> Array | None:
+        return self._flags("truncated")
+
+    @functools.cached_property
+    def mask(self) -> Array | None:
+        return self._flags("mask")
+
+    def _flags(self, name: str) -> Array | None:
+        return cast(self.boundaries[name], bool) if name in self.boundaries else None
 
     def as_numbers(self, x: Any) -> Array:
         """`x` in the type of the results."""
@@ -76,14 +84,15 @@ class Episodes:
 
     @property
     def length(self) -> int:
-        return self.like.shape[self.axis]
+        """The number of rows, on all devices together."""
+        return sharding.length(self.like, self.axis, self.time_axis_name)
 
     @functools.cached_property
     def last_row(self) -> Array:
         """True on the last unmasked row of each column."""
-        number, length = sharding.numbers(self.like, self.axis, self.time_axis_name)
+        number = sharding.numbers(self.like, self.axis, self.time_axis_name)
         if self.mask is None:
-            return number == length - 1
+            return number == self.length - 1
         last = rows.largest(where(self.mask, number, -1), self.axis)
         return number == (last if self.time_axis_name is None else lax.pmax(last, self.time_axis_name))
 
@@ -96,8 +105,8 @@ class Episodes:
     def positions(self) -> Array:
         """The number that each unmasked row would have if the masked ones were deleted."""
         if self.mask is None:
-            return rows.numbers(self.like, self.axis)
-        return rows.running_count(self.mask, self.axis) - 1
+            return sharding.numbers(self.like, self.axis, self.time_axis_name)
+        return sharding.running_count(self.mask, self.axis, self.time_axis_name) - 1
 
     def has_previous_step(self, *, first_row: bool) -> Array:
         """True on each unmasked row but an episode's first; for a column's first, it is `first_row`."""
@@ -130,7 +139,11 @@ class Episodes:
         """`x[t+1]`, counting unmasked rows only. After the last of them comes 0."""
         if self.mask is not None:
             x = self.scan(Affine(1, self.clear_masked(x), self.mask), reverse=True)
-        return rows.previous(x, 0, self.axis, True)
+        return self.at_next_row(x)
+
+    def at_next_row(self, x: Array) -> Array:
+        """`x[t+1]`, masked or not. After the last row comes 0."""
+        return sharding.following(x, self.axis, self.time_axis_name)
 
     def differs_from_next(self, ids: Any) -> Array:
         """Where the next unmasked row has another id. On the last one the answer means nothing."""

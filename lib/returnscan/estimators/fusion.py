@@ -17,14 +17,14 @@ Formula: TypeAlias = Callable[..., Sequence[Array]]
 def fused(form: str, outputs: int = 1, kind: type[Computation] = Computation) -> Callable[[Formula], Formula]:
     """Say that the kernel's `form` computes this formula, `f(episodes, **arrays)`, in one pass.
 
-    The arrays are named as in native/names.h, and the first has the shape of the results. They and the
-    episodes may be as the caller gave them, since the kernel reads them so; the formula gets them converted.
+    The arrays are named as in native/names.h, and the first has the shape of the results. They may be
+    in the caller's own types, since the kernel reads them so; the formula gets them converted.
     """
 
     def decorate(formula: Formula) -> Formula:
         def converted(episodes: Episodes, arrays: Operands, **options: int) -> Sequence[Array]:
             numbers = {name: episodes.as_numbers(x) for name, x in arrays.items()}
-            return formula(episodes.resolved(), **numbers, **options)
+            return formula(episodes, **numbers, **options)
 
         def from_operands(operands: Operands, *, axis: int, method: str, **options: int) -> Sequence[Array]:
             boundaries = {name: x for name, x in operands.items() if name in BOUNDARIES}

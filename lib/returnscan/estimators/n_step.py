@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 from jax import Array
@@ -114,7 +113,7 @@ def n_step_window(
         Sutton and Barto (2018), Reinforcement Learning: An Introduction, chapter 7.
     """
     given = Episodes.as_given(rewards, terminated, truncated, segment_ids, mask, axis, method)
-    compacted = _Compacted(given.resolved())
+    compacted = _Compacted(given.with_flags())  # The three scans below need not each read the ids.
     episodes, rewards, gamma = compacted.episodes, compacted.episodes.like, compacted.move(gamma)
     n = min(n, episodes.length)
     if n > 2**24 and rewards.dtype.itemsize == 4:
@@ -144,8 +143,6 @@ class _Compacted:
         self.original = self.episodes = original
         if original.mask is None:
             return
-        self.original = original = original.resolved()
-        assert original.mask is not None
         number, position = rows.numbers(original.like, original.axis), original.positions
         count = rows.final(position, original.axis, False) + 1
         self.destinations = where(original.mask, position, count + number - position - 1)
@@ -156,12 +153,12 @@ class _Compacted:
                 return None
             return rows.take(original.only_unmasked(flags), self.origins, original.axis)
 
-        self.episodes = replace(
-            original,
-            like=self.move(original.like),
+        self.episodes = Episodes(
+            self.move(original.like),
+            original.axis,
+            original.method,
             terminated=move_flags(original.terminated),
             truncated=any_of(number >= count - 1, move_flags(original.truncated)),
-            mask=None,
         )
 
     def move(self, x: Any) -> Array:

@@ -111,7 +111,7 @@ def retrace(
 def _retrace(episodes: Episodes, *, log_ratios: Array, lam: Array, **arrays: Array) -> list[Array]:
     # No step reads the trace of an episode's first row, so a NaN there must not reach a gradient.
     is_read = episodes.has_previous_step(first_row=False)
-    ratios = clipped_ratios(where(is_read, log_ratios, 0), at_rank_of(episodes.like, 1, episodes.like.dtype))
+    ratios = clipped_ratios(where(is_read, log_ratios, 0), at_rank_of(log_ratios, 1, log_ratios.dtype))
     return [_traced_return(episodes, **arrays, traces=where(is_read, lam, 0) * ratios)]
 
 

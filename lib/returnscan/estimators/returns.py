@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 from jax import Array
 
@@ -112,7 +110,7 @@ def lambda_return(
     if not rolling and time_axis_name is not None:
         raise ValueError(
             "rolling=False gives each row its own scan, which cannot be split with time_axis_name; "
-            "use rolling=True, or split the batch over devices instead"
+            "split the batch over devices instead"
         )
     episodes = Episodes.as_given(
         rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name
@@ -120,7 +118,7 @@ def lambda_return(
     if rolling or np.shape(gamma)[axis] == np.shape(lam)[axis] == 1:
         return _lambda_return(episodes, rewards=rewards, next_values=next_values, gamma=gamma, lam=lam)[0]
 
-    episodes, number = episodes.resolved(), rows.numbers(rewards, axis)
+    number = rows.numbers(rewards, axis)
     rewards, next_values, gamma, lam = map(episodes.as_numbers, (rewards, next_values, gamma, lam))
     episode = rows.previous(rows.running_count(episodes.ends, axis), 0, axis, False)
 
@@ -130,7 +128,7 @@ def lambda_return(
 
         # Hiding all but this row's future keeps its gamma and lam out of the gradients of other episodes.
         future = episodes.only_unmasked((number >= t) & (episode == at_t(episode)))
-        alone = replace(episodes, mask=future & at_t(future))
+        alone = episodes.with_flags(mask=future & at_t(future))
         [returns] = _lambda_return(
             alone, rewards=rewards, next_values=next_values, gamma=at_t(gamma), lam=at_t(lam)
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,19 +12,14 @@ from returnscan.arguments.contents import as_flags, flags_of_shape
 from returnscan.arguments.convention import checked
 from returnscan.arguments.roles import (
     Axis,
-    Flags,
     LeadingFlags,
     Length,
     Offsets,
-    Rewards,
     RowOfFlags,
-    SegmentIds,
 )
-from returnscan.backend import scans
 from returnscan.backend.placement import split_like
 from returnscan.scan import rows
-from returnscan.scan.arrays import ArrayLike, broadcast_to, cast, count_at_most, spread, where
-from returnscan.scan.operator import Affine
+from returnscan.scan.arrays import ArrayLike, broadcast_to, cast, count_at_most, where
 
 
 class AutoresetMask(NamedTuple):
@@ -85,51 +80,3 @@ def ends_from_starts(starts: LeadingFlags, last_start: RowOfFlags, *, axis: Axis
         Booleans shaped like `starts`.
     """
     return where(rows.first(starts, axis, True), last_start, rows.previous(starts, False, axis, True))
-
-
-class Credited(NamedTuple):
-    """Rewards and terminations with nothing left on a masked row."""
-
-    rewards: Array
-    terminated: Annotated[Array, bool]
-
-
-@checked
-def credit_masked_rows(
-    rewards: Rewards,
-    mask: Flags,
-    *,
-    terminated: Flags | None = None,
-    segment_ids: SegmentIds | None = None,
-    axis: Axis = 0,
-) -> Credited:
-    """Move what happened on masked rows to the step that led to them, since an estimator skips those rows.
-
-    A masked row's reward is added to, and its flag set on, the last unmasked row before it in its episode. If
-    there is none, they are dropped. Use it for a score on a masked last token, or for a game that ends on the
-    opponent's turn. Masked rewards are read here, so padding must hold 0.
-
-    Args:
-        mask: false on the rows to empty. Like every flag it is `[T, ...]`, where any axis but time may be 1.
-        terminated: true on an episode's last row, masked or not.
-        segment_ids: integers that name the episode of every row, masked or not, shaped like a flag.
-
-    Returns:
-        `Credited(rewards, terminated)`, each shaped like `rewards`, with 0 and false on masked rows.
-    """
-    cut = rows.previous(mask, True, axis, True)
-    if terminated is not None:
-        cut = where(terminated, True, cut)
-    if segment_ids is not None:
-        cut = cut | (rows.previous(segment_ids, 0, axis, True) != segment_ids)
-
-    def with_masked_rows_after(x: ArrayLike) -> Array:
-        sums = scans.scan(
-            Affine(1, spread(spread(x, rewards), cut), cut), axis=axis, reverse=True, method="auto"
-        )
-        return where(mask, sums, 0)
-
-    credited = with_masked_rows_after(rewards)
-    if terminated is None:
-        return Credited(credited, spread(False, credited))
-    return Credited(credited, with_masked_rows_after(cast(terminated, float)) > 0)

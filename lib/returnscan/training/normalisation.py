@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Annotated, TypeAlias
 
 import jax
+import numpy as np
 from jax import Array
 
 from returnscan.arguments.convention import checked
 from returnscan.arguments.roles import Epsilon, Flags, Ids, Leading, MappedAxis, SettingRole, Switch
 from returnscan.arguments.settings import one_of
 from returnscan.backend.groups import at_leaders, find_leaders, group_totals
-from returnscan.scan.arrays import cast, spread, sqrt, where
+from returnscan.scan import rows
+from returnscan.scan.arrays import ArrayLike, cast, spread, sqrt, where
 
 Baseline: TypeAlias = Annotated[str, SettingRole(one_of("mean", "leave_one_out"))]
 
@@ -51,6 +53,7 @@ def group_advantages(
     scores: Leading,
     group_ids: Ids,
     *,
+    mask: Flags | None = None,
     baseline: Baseline = "mean",
     normalize: Switch = False,
     eps: Epsilon = 1e-6,
@@ -61,7 +64,9 @@ def group_advantages(
 
     Args:
         scores: `[N]` or any other shape, one for each response.
-        group_ids: integers of that shape, in any order. Responses to one prompt share an id.
+        group_ids: integers of that shape, in any order. Responses to one prompt share an id. Along an axis
+            where it has length 1, each position has baselines of its own, as with `[N, 1]` for K rewards.
+        mask: false on a score that is not read, belongs to no group and gives 0. Any axis may be 1.
         baseline: `"mean"` for the group's mean, or `"leave_one_out"` for the mean of the others.
         normalize: divide by the group's unbiased standard deviation plus `eps`.
         eps: a number.
@@ -73,7 +78,9 @@ def group_advantages(
         Shao et al. (2024), DeepSeekMath, arXiv:2402.03300. Ahmadian et al. (2024), Back to Basics,
         arXiv:2402.14740.
     """
-    leaders = find_leaders(group_ids, scores)
+    if mask is not None:
+        scores = where(mask, scores, 0)
+    leaders = find_leaders(_groups(group_ids, mask, scores), scores)
     # Measured from one member, equal scores are exactly 0, and large ones lose no digits.
     differences = spread(scores, leaders) - at_leaders(scores, leaders)
     size = cast(group_totals(1, leaders), differences.dtype)
@@ -90,6 +97,17 @@ def group_advantages(
         deviation = where(variance == 0, 0, sqrt(_one_for_zero(variance)))  # A root has no slope at 0.
         advantages = advantages / _one_for_zero(deviation + cast(eps, size.dtype))
     return where(size == 1, scores, advantages)
+
+
+def _groups(ids: ArrayLike, mask: ArrayLike | None, scores: ArrayLike) -> ArrayLike:
+    """An id for each score. The masked scores make one group, apart from all others."""
+    if mask is None and np.shape(ids) == np.shape(scores):
+        return ids
+    groups = find_leaders(ids, scores)  # These are small, so the arithmetic below cannot overflow.
+    for axis, length in enumerate(np.shape(scores)):
+        if np.shape(ids)[axis] != length:
+            groups = groups * length + rows.numbers(scores, axis)
+    return groups if mask is None else where(mask, groups, -1)
 
 
 def _one_for_zero(x: Array) -> Array:
