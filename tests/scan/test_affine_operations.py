@@ -40,6 +40,7 @@ def assert_as_the_loop(update, init, xs, **options):
         ("`dot_general` .* algorithm", lambda y, r: lax.dot(y[None], r[:1], precision="BF16_BF16_F32"), 1.0),
         ("`dot_general` .* not affine", lambda y, r: jnp.dot(jnp.stack([y, y]), r[:2] > 0), True),
         ("`convert_element_type`", lambda y, r: y.astype(jnp.float16).astype(y.dtype), jnp.bfloat16(1e6)),
+        ("`convert_element_type`", lambda y, r: (y + 1).astype(jnp.int4).astype(y.dtype), np.int8(1)),
         ("carry is a random key", lambda y, r: jnp.where(r[0] > 0, jax.random.key(1), y), jax.random.key(0)),
     ],
 )
@@ -89,6 +90,64 @@ def test_a_float32_carry_among_float64_times():
     assert elapsed.dtype == jnp.float32 and elapsed.tolist() == [3, 6, 9]
 
 
+@pytest.mark.parametrize(
+    ("update", "init"),
+    [
+        (lambda y, r: y.at[0].subtract(0.1 * y[0]) + r[0], np.ones(1, "f")),
+        (lambda y, r: y.at[np.zeros(255, int)].add(y * np.uint8(np.arange(255) < 2)) + 1, np.ones(1, "B")),
+        (lambda y, r: y[None][:0].sum() + r[0], np.nan),
+        (lambda y, r: jnp.einsum("i,i->i", y, r, precision=lax.DotAlgorithmPreset.DEFAULT) + 1, R[0]),
+        (lambda y, r: jnp.einsum("i,i->i", y, r, precision="F32_F32_F32") + 1, R[0]),
+        (lambda y, r: y + lax.ragged_dot(r[:, None], jnp.ones((2, 1, 2)), jnp.array([1, 2])).sum(), 0.0),
+    ],
+)
+def test_rare_operations(update, init):
+    assert_as_the_loop(update, init, R)
+
+
+def test_a_carry_of_python_numbers_stays_weakly_typed():
+    last, ys = affine_scan(lambda y, r: (0.5 * y + 1, r), 0.0, R)
+    assert (last * jnp.bfloat16(1)).dtype == jnp.bfloat16 and not ys.weak_type
+
+
+@jax.custom_vjp
+def clip_gradient(x):
+    return x
+
+
+clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (jnp.clip(g, -1, 1),))
+
+
+def test_a_backward_pass_of_its_own_gets_each_rows_whole_gradient():
+    def gradients(scan):
+        def total(weight, rows):
+            def step(carry, r):
+                z = clip_gradient(r)
+                y = carry[0] + 2 * clip_gradient(weight) + z
+                seen = clip_gradient(y)
+                return (y, 0.5 * carry[1] + seen + z), z + seen
+
+            return sum(x.sum() for x in jax.tree.leaves(scan(step, (0.0, 0.0), rows)))
+
+        return jax.jit(jax.grad(total, (0, 1)))(1.0, R[:, 0])
+
+    assert_close(gradients(affine_scan), gradients(lax.scan))
+
+
+def test_a_stopped_gradient_leaves_a_stable_loop_stable():
+    assert_as_the_loop(lambda y, x: 1.2 * y - 0.7 * lax.stop_gradient(y) + x, 0.0, np.sin(np.arange(600.0)))
+
+    def derivatives(scan):
+        def last(a):
+            return run(scan, lambda y, x: a * y - 0.7 * lax.stop_gradient(y) + x, a, np.sin(np.arange(90.0)))[
+                0
+            ]
+
+        return jax.grad(last)(1.2), jax.grad(jax.grad(last))(1.2)
+
+    np.testing.assert_allclose(derivatives(affine_scan), derivatives(lax.scan), rtol=1e-3)
+
+
 def test_a_callback_on_the_row():
     assert_as_the_loop(lambda y, r: 0.9 * y + jax.pure_callback(np.cumsum, r, r), R[0], R)
 
@@ -123,6 +182,7 @@ def test_a_call_site_as_people_write_it():
 
     assert_close(affine_scan(step, 0, None, 4), (4, np.arange(4)))
     assert_close(affine_scan(step, 0, length=4, reverse=True), (4, np.arange(4)[::-1]))
+    assert_close(affine_scan(step, 0, length=np.array(4)), (4, np.arange(4)))
     with pytest.raises(ValueError, match="length"):
         affine_scan(step, 0, R, T + 1)
 
@@ -131,6 +191,35 @@ def test_a_carry_that_is_placed_on_a_mesh():
     for kind, place in [("Explicit", jax.sharding.reshard), ("Auto", lax.with_sharding_constraint)]:
         with jax.set_mesh(jax.make_mesh((1,), ("x",), (jax.sharding.AxisType[kind],))):
             assert_as_the_loop(lambda y, r, place=place: place(0.9 * y + r, jax.P()), R[0], R)
+
+
+@pytest.mark.parametrize(
+    ("update", "dtype"),
+    [
+        (lambda y, r: jnp.stack([y, r], 1).mean(1), np.float32),
+        (lambda y, r: jnp.einsum("i,i->i", y, r), np.float32),
+        (lambda y, r: y + 1, np.int32),
+        (lambda y, r: y | (r > 0.8), bool),
+    ],
+)
+def test_a_carry_that_is_split_over_a_mesh(update, dtype):
+    init, specs = R[0].astype(dtype), (jax.P("x"), jax.P(None, "x"))
+    want = run(lax.scan, update, init, R)
+    with jax.set_mesh(jax.make_mesh((3 if jax.device_count() >= 3 else 1,), ("x",))):
+        split = jax.device_put((init, R), specs)
+        assert_same_tree(*jax.device_get((run(affine_scan, update, *split), want)))
+        local = jax.shard_map(lambda *x: run(affine_scan, update, *x), in_specs=specs, out_specs=specs)
+        assert_same_tree(*jax.device_get((jax.jit(local)(*split), want)))
+
+
+def test_an_indexed_update_inside_shard_map():
+    def update(y, r):
+        return y.at[0].add(r[1]).at[1].set(r[0])
+
+    specs = jax.P("x"), jax.P(None, "x")
+    with jax.set_mesh(jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Auto,))):
+        local = jax.shard_map(lambda *x: run(affine_scan, update, *x), in_specs=specs, out_specs=specs)
+        assert_same_tree(jax.jit(local)(R[0], R), run(lax.scan, update, R[0], R))
 
 
 def spare_axis(y):
@@ -155,6 +244,7 @@ OPERATIONS = [
     lambda y, x, flag, i: y.at[i].add(1, mode="clip"),
     lambda y, x, flag, i: y.at[jnp.stack([i, i])].subtract(1),
     lambda y, x, flag, i: y.at[jnp.stack([i, 0])].multiply(-1),
+    lambda y, x, flag, i: y.at[i].subtract(2 * y[0]),
     lambda y, x, flag, i: y.at[i].max(0),
     lambda y, x, flag, i: y.at[i].apply(jnp.square),
     lambda y, x, flag, i: x.astype(y.dtype).at[i].set(y[0]),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 
@@ -46,3 +47,12 @@ def placed(
         return function
     result = sharding if axes is None else sharding.update(spec=jax.P(*axes))
     return jax.sharding.auto_axes(function, axes=sharding.mesh.explicit_axes, out_sharding=result)
+
+
+def full_as(kind: Any, value: Any, dtype: Any) -> Array:
+    """`value`, broadcast to the shape of an array's type `kind`, and lying on the mesh as that array does."""
+    x = jnp.full(kind.shape, value, dtype)
+    if any(kind.sharding.spec):
+        x = jax.sharding.reshard(x, kind.sharding)
+    lacking = kind.manual_axis_type.varying - jax.typeof(x).manual_axis_type.varying
+    return jax.lax.pcast(x, tuple(lacking), to="varying") if lacking else x

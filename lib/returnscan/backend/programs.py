@@ -1,6 +1,6 @@
 """A traced function as a flat list of operations, which can be run on other things than arrays."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ class Instruction(NamedTuple):
     params: Mapping[str, Any]
     place: str
     has_effects: bool = False
+    has_own_backward_pass: bool = False
 
 
 Rule = Callable[[Instruction, list[Any]], Sequence[Any]]
@@ -50,7 +51,9 @@ class Program:
         self.instructions: list[Instruction] = []
         self.inputs = [Value(kind) for kind in closed.in_avals]
         self.outputs = self._write_out(closed, self.inputs, "")
-        self.can_be_vectorised = _can_be_vectorised(closed.jaxpr)
+        self.can_be_vectorised = all(
+            _can_be_vectorised(inner) for equation in closed.jaxpr.eqns for inner in _within(equation)
+        )
 
     def leading_to(self, wanted: Sequence[Value], given: Collection[Value] = ()) -> list[Instruction]:
         """The instructions that make `wanted` from the inputs and what is `given`, in order."""
@@ -107,8 +110,9 @@ class Program:
                     partial(_bind, equation),
                 )
                 effects = any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects)
+                backward = any(_is_custom_vjp(inner) for inner in _within(equation))
                 self.instructions.append(
-                    Instruction(name, operands, results, run, equation.params, place, effects)
+                    Instruction(name, operands, results, run, equation.params, place, effects, backward)
                 )
             values.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
@@ -127,16 +131,35 @@ class Program:
         ]
 
 
-def _can_be_vectorised(jaxpr: Jaxpr) -> bool:
-    """Whether `vmap` gives what a loop gives. Of the kinds of random key, that holds for Threefry alone."""
-    for equation in jaxpr.eqns:
-        types = [atom.aval.dtype for atom in equation.invars if hasattr(atom.aval, "dtype")]
-        keys = {str(dtype) for dtype in types if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)}
-        if equation.primitive.name in _ONE_CALL_AT_A_TIME or keys - {"key<fry>"}:
-            return False
-        if not all(map(_can_be_vectorised, jaxprs_in_params(equation.params))):
-            return False
-    return True
+def as_weak_as(x: Any, kind: Any) -> Any:
+    """`x`, weakly typed if `kind` is: like a Python number, it then takes the type of what it meets."""
+    if not kind.weak_type:
+        return x
+    return lax.convert_element_type_p.bind(x, new_dtype=x.dtype, weak_type=True, sharding=None)
+
+
+def _within(equation: JaxprEqn) -> Iterator[JaxprEqn]:
+    """An equation, and those of all the functions that it calls."""
+    yield equation
+    for jaxpr in jaxprs_in_params(equation.params):
+        for inner in jaxpr.eqns:
+            yield from _within(inner)
+
+
+def _is_custom_vjp(equation: JaxprEqn) -> bool:
+    return equation.primitive.name.startswith("custom_vjp")
+
+
+def _can_be_vectorised(equation: JaxprEqn) -> bool:
+    """Whether `vmap` gives what a loop gives.
+
+    Of the kinds of random key, that holds for Threefry alone. A custom backward pass might get the sum of all
+    rows' gradients, and need not be linear.
+    """
+    types = [atom.aval.dtype for atom in equation.invars if hasattr(atom.aval, "dtype")]
+    keys = {str(dtype) for dtype in types if jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)}
+    is_special = equation.primitive.name in _ONE_CALL_AT_A_TIME or _is_custom_vjp(equation)
+    return keys <= {"key<fry>"} and not is_special
 
 
 def _bind(equation: JaxprEqn, *operands: Any, **other_params: Any) -> list[Any]:

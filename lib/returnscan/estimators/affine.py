@@ -3,6 +3,7 @@
 The body is run with one leaf of the carry left unknown. `affine_rules` follows that leaf through it.
 """
 
+import contextlib
 import graphlib
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
@@ -16,10 +17,14 @@ from jax import Array, lax
 from returnscan.arguments.contents import copy_if_numpy
 from returnscan.arguments.settings import one_of, switch
 from returnscan.backend.choice import METHODS
-from returnscan.backend.programs import Program, Value
+from returnscan.backend.placement import full_as
+from returnscan.backend.programs import Program, Value, as_weak_as
 from returnscan.estimators.affine_rules import Form, NotAffine, Rule
 from returnscan.estimators.scans import linear_scan, segmented_scan
-from returnscan.scan.operator import Affine, Tree
+from returnscan.scan import rows
+from returnscan.scan.arrays import spread
+from returnscan.scan.linear import continue_from
+from returnscan.scan.operator import Affine, Tree, apply
 
 Step = Callable[[Tree, Tree], tuple[Tree, Tree]]
 
@@ -76,29 +81,63 @@ def affine_scan(
             return function(fixed | dict(zip(columns, row, strict=True)))
 
         if body.program.can_be_vectorised:
-            return jax.vmap(on_row, axis_size=body.length)(list(columns.values()))
+            with contextlib.suppress(NotImplementedError):  # A few operations have no rule for vmap.
+                return jax.vmap(on_row, axis_size=body.length)(list(columns.values()))
         return lax.scan(lambda _, row: (None, on_row(row)), None, list(columns.values()), body.length)[1]
 
-    def solve(leaf: int) -> Array:
-        """The leaf after each row. What it is before each row, and at the end, is noted too."""
-        old, new, start = body.old[leaf], body.new[leaf], first[leaf]
+    def keep(values: list[Value]) -> None:
+        columns.update(zip(values, on_each_row(partial(body.program.evaluate, values)), strict=True))
+
+    def keep_custom_calls() -> None:
+        """Run each function with its own backward pass once, so that it gets its whole gradient at once."""
+        for op in body.program.leading_to(body.program.outputs, columns):
+            if op.has_own_backward_pass and body.program.inputs_of(op.outputs[0]) <= {*columns, *fixed}:
+                keep(op.outputs)
+
+    def note(leaf: int, after: Array) -> None:
+        """Given a leaf after each row, note what it is before each row, and at the end."""
+        start, old = first[leaf][None], body.old[leaf]
+        carries = jnp.concatenate([after, start] if reverse else [start, after])
+        columns[old], last[leaf] = (carries[1:], carries[0]) if reverse else (carries[:-1], carries[-1])
+
+    last, scan = list(first), partial(_scan, reverse=reverse, method=method)
+    for leaf in body.order:
+        keep_custom_calls()
+        old, new, coefficients = body.old[leaf], body.new[leaf], partial(body.coefficients, leaf)
         if old in body.program.inputs_of(new):
-            after = _scan(on_each_row(partial(body.coefficients, leaf)), start, reverse, method)
+            after = scan(on_each_row(coefficients), first[leaf])
         else:
             [after] = on_each_row(partial(body.program.evaluate, [new]))
-        carries = jnp.concatenate([after, start[None]] if reverse else [start[None], after])
-        columns[old], last[leaf] = (carries[1:], carries[0]) if reverse else (carries[:-1], carries[-1])
-        return after
-
-    last = list(first)
-    for leaf in body.order:
-        after = solve(leaf)
-        if stopped := body.stopped(leaf):  # With these as constants, a second scan has the loop's gradient.
-            columns.update(zip(stopped, on_each_row(partial(body.program.evaluate, stopped)), strict=True))
-            after = solve(leaf)
-        columns[body.new[leaf]] = after
+        note(leaf, after)
+        if stopped := body.stopped(leaf):
+            keep(stopped)  # With these as constants, the steps have the loop's derivative.
+            change = _change(on_each_row(coefficients), first[leaf], columns[old], scan)
+            after = _with_derivative_of(change, lax.stop_gradient(after))
+            note(leaf, after)
+        columns[new] = after
+    keep_custom_calls()
     outputs = on_each_row(partial(body.program.evaluate, body.program.outputs[len(first) :]))
-    return jax.tree.unflatten(jax.tree.structure(body.program.result), [*last, *outputs])
+    results = jax.tree.unflatten(jax.tree.structure(body.program.result), [*last, *outputs])
+    return jax.tree.map(as_weak_as, results, type(results)(body.result_types))
+
+
+def _change(steps: Affine, first: Array, before: Array, scan: Callable[[Affine, Array], Array]) -> Array:
+    """Zeros with the derivative of the scan of `steps`, whose values `before` each row are known.
+
+    Scanning for the values again could amplify their rounding errors, since these factors are not the loop's.
+    """
+    cut = False if steps.cut is None else steps.cut
+    after = apply(steps._replace(cut=cut), lax.stop_gradient(before).astype(steps.b.dtype))
+    b, start = (_with_derivative_of(x, jnp.zeros_like(x)) for x in (after, first))
+    return scan(steps._replace(b=b), start)
+
+
+@jax.custom_jvp
+def _with_derivative_of(other: Array, x: Array) -> Array:
+    return x
+
+
+_with_derivative_of.defjvp(lambda arrays, changes: (_with_derivative_of(*arrays), changes[0]))
 
 
 def _scan(steps: Affine, first: Array, reverse: bool, method: str) -> Array:
@@ -112,10 +151,9 @@ def _scan(steps: Affine, first: Array, reverse: bool, method: str) -> Array:
         (inner_a, inner_b), (outer_a, outer_b) = (later, earlier) if reverse else (earlier, later)
         return outer_a * inner_a, outer_b + outer_a * inner_b
 
-    cut = jnp.broadcast_to(False if cut is None else cut, b.shape)
-    start = slice(-1, None) if reverse else slice(1)
-    b = b.at[start].add(jnp.where(cut[start], 0, a[start] * first[None]))
-    maps, method = (jnp.broadcast_to(a, b.shape), b), method.replace("native", "auto")
+    steps = Affine(spread(a, b), b, spread(False if cut is None else cut, b))
+    a, b, cut = continue_from(first[None], steps, rows.first(b, 0, reverse))
+    maps, method = (a, b), method.replace("native", "auto")
     return segmented_scan(combine, maps, cut, reverse=reverse, method=method)[1].astype(kind)
 
 
@@ -136,8 +174,9 @@ class Body:
 
         # lax.scan checks the arguments, and settles the type of a Python number.
         with jax.disable_jit(False):
-            jax.eval_shape(lambda: lax.scan(watched, init, xs, length))
-        self.length: Any = next((np.shape(x)[0] for x in jax.tree.leaves(xs)), length)
+            self.result_types = jax.eval_shape(lambda: lax.scan(watched, init, xs, length))
+        given: Any = next((np.shape(x)[0] for x in jax.tree.leaves(xs)), length)
+        self.length: Any = given if jax.export.is_symbolic_dim(given) else int(given)
         self.program = Program(step, *types[-1])
         self.names = [f"carry{jax.tree_util.keystr(path)}" for path, _ in jax.tree.leaves_with_path(init)]
         count = len(self.names)
@@ -165,6 +204,8 @@ class Body:
 
     def stopped(self, leaf: int) -> list[Value]:
         """What `stop_gradient` makes of a leaf, on the way to its next value."""
+        if not jnp.issubdtype(self.old[leaf].type.dtype, jnp.inexact):
+            return []
         stops = [op.outputs[0] for op in self.program.instructions if op.name == "stop_gradient"]
         made = self.made_from(leaf)
         return [value for value in stops if value in made]
@@ -178,4 +219,4 @@ class Body:
         if y.sources is not None and np.any((y.sources != rule.sources(None, shape)) & (y.sources >= 0)):
             raise NotAffine(f"{y.moved_by} moves elements of {name} to other places")
         a, cut = jnp.array(y.a, rule.dtype, ndmin=len(shape)), jnp.array(y.cut, bool, ndmin=len(shape))
-        return Affine(a, jnp.broadcast_to(rule.term(y), shape), None if y.cut is False else cut)
+        return Affine(a, full_as(old.type, rule.term(y), rule.dtype), None if y.cut is False else cut)

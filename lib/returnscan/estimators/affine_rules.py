@@ -12,7 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.dtypes import itemsize_bits
 
+from returnscan.backend.placement import full_as
 from returnscan.backend.programs import Instruction
 from returnscan.scan.operator import Affine
 
@@ -42,7 +44,7 @@ _PARAMETERS = {
     "pvary": {"axes"},
     "reduce_sum": {"axes"},
     "reshape": {"new_sizes", "dimensions"},
-    "reshard": {"dst_sharding", "concrete_mesh"},
+    "reshard": {"dst_sharding", "concrete_mesh", "reduction_order"},
     "rev": {"dimensions"},
     "scatter": _SCATTERING,
     "scatter-add": _SCATTERING,
@@ -56,7 +58,6 @@ _PARAMETERS = {
     "transpose": {"permutation"},
     "unstack": {"axis"},
 }
-_ALGORITHMS = (lax.DotAlgorithm, lax.DotAlgorithmPreset)
 
 
 class Form(NamedTuple):
@@ -77,11 +78,11 @@ class Rule:
 
     def __init__(self, name: str, leaf: Any, types: list[Any]) -> None:
         self.name, self.leaf = name, leaf
-        widest = max((kind for kind in types if _holds(kind, leaf.dtype)), key=_size, default=None)
+        widest = max((kind for kind in types if _holds(kind, leaf.dtype)), key=itemsize_bits, default=None)
         if widest is None:
             raise NotAffine(f"{name} is a random key that is made from its previous value")
         at_least = jnp.float32 if jnp.issubdtype(widest, jnp.floating) else jnp.int32
-        self.dtype = widest if _size(widest) >= 4 else at_least
+        self.dtype = widest if itemsize_bits(widest) >= 32 else at_least
 
     def __call__(self, op: Instruction, operands: list[Any]) -> list[Any]:
         unknown = [i for i, x in enumerate(operands) if isinstance(x, Form)]
@@ -101,11 +102,11 @@ class Rule:
             return [y]
         if op.name == "scatter" and op.params["update_jaxpr"] is not None:
             self.refuse(op, "applies a function to")
-        if op.name == "dot_general" and isinstance(op.params["precision"], _ALGORITHMS):
+        if op.name == "dot_general" and _may_round(op.params["precision"], self.leaf.dtype):
             self.refuse(op, "names an algorithm that may round")
         if op.name in ("scatter-add", "scatter-sub", "scatter-mul") and unknown == [0]:
             name = "mul" if op.name == "scatter-mul" else "add"  # by what it makes of ones, or of zeros
-            [change] = op.run(jnp.full(op.inputs[0].type.shape, name == "mul", kind), *operands[1:])
+            [change] = op.run(full_as(op.inputs[0].type, name == "mul", kind), *operands[1:])
             return self.apply(op._replace(name=name), [y, change], [0])
         if op.name in _MOVES or set(unknown) <= set(_LINEAR.get(op.name, ())):
             return self.rearranged(op, operands, unknown)
@@ -187,25 +188,21 @@ class Rule:
         sums = is_product or op.name in ("reduce_sum", "scatter-add", "scatter-sub")
         if (is_product and len(unknown) > 1) or (sums and self.leaf.dtype == bool):
             self.refuse(op)
-        # The result keeps the type that is computed in. What an index out of range gives is a constant, so
-        # it belongs to `b` alone.
-        for_b = {"preferred_element_type": None} if is_product else {}
-        for_others = {"fill_value": 0} if op.name == "gather" else for_b
 
-        def through(part: Callable[[Affine], Any], factor: Callable[[Array], Any], changes: Any) -> list[Any]:
+        def through(part: Callable[[Affine], Any], factor: Callable[[Array], Any], kind: str) -> list[Any]:
             data = list(operands)
             for i in _LINEAR.get(op.name, range(len(data))):
                 x = self.parts(operands[i])
                 value = factor(x.b) if is_product and i not in unknown else part(x)
-                kind = op.inputs[i].type.dtype if op.name.startswith("scatter-") else self.dtype
-                data[i] = jnp.full(op.inputs[i].type.shape, value, kind)
-            return [self.term(x) for x in op.run(*data, **changes)]
+                data[i] = full_as(op.inputs[i].type, value, self.dtype)
+            return [self.term(x) for x in _run_on_part(op, data, kind)]
 
-        a, b = through(lambda x: x.a, self.term, for_others), through(lambda x: x.b, self.term, for_b)
-        reads = through(lambda x: jnp.logical_not(x.cut), jnp.ones_like, for_others)
+        a, b = through(lambda x: x.a, self.term, "a"), through(lambda x: x.b, self.term, "b")
+        reads = through(lambda x: jnp.logical_not(x.cut), jnp.ones_like, "reads")
         cut: list[Any] = [count == 0 for count in reads]
         y, moved_by = operands[unknown[0]], f"`{op.name}` at {op.place}"
-        if len(operands) == len(unknown) and all(x.cut is False for x in operands):
+        sums_nothing = sums and 0 in op.inputs[0].type.shape
+        if len(operands) == len(unknown) and all(x.cut is False for x in operands) and not sums_nothing:
             cut = [False] * len(a)
         if math.prod(self.leaf.shape) == 1:
             sources: list[Any] = [None] * len(a)
@@ -232,6 +229,27 @@ class Rule:
         return [Form(*parts, moved_by) for parts in zip(a, b, cut, sources, strict=True)]
 
 
+def _run_on_part(op: Instruction, data: list[Any], part: str) -> list[Any]:
+    """A linear operation on `a`, on `b`, or on the marks that count the `reads` of `y`, in their own type."""
+    if op.name == "dot_general":
+        return op.run(*data, preferred_element_type=None, precision=(lax.Precision.HIGHEST,) * 2)
+    if op.name == "gather" and part != "b":  # An index out of range gives a constant, which belongs to `b`.
+        return op.run(*data, fill_value=0)
+    if op.name in ("scatter-add", "scatter-sub"):  # Subtracting `y` reads it just as adding does.
+        scatter = lax.scatter_sub if op.name == "scatter-sub" and part != "reads" else lax.scatter_add
+        return [scatter(*data, **{name: op.params[name] for name in _INDEXING})]
+    return op.run(*data)
+
+
+def _may_round(precision: Any, dtype: Any) -> bool:
+    """Whether a product's `precision` names an algorithm that is coarser than this type."""
+    bits = itemsize_bits(dtype)
+    # A 16-bit carry is computed in float32 in any case.
+    if bits < 32 or not isinstance(precision, lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        return False
+    return getattr(precision, "name", "") not in ("DEFAULT", "F64_F64_F64", f"F{bits}_F{bits}_F{bits}")
+
+
 def _both(cut: Any, other: Any) -> Any:
     """A sum is cut where both its terms are. What is never cut stays a plain False."""
     return cut is not False and other is not False and cut & other
@@ -242,13 +260,11 @@ def _holds(wide: Any, narrow: Any) -> bool:
     kinds = (jnp.floating, jnp.complexfloating, jnp.integer, jnp.bool_)
     if not any(jnp.issubdtype(wide, kind) and jnp.issubdtype(narrow, kind) for kind in kinds):
         return False
-    if _size(wide) == _size(narrow):  # Signed and unsigned integers wrap alike, but two 16-bit floats differ.
+    if itemsize_bits(wide) == itemsize_bits(
+        narrow
+    ):  # Signed and unsigned integers wrap alike, but two 16-bit floats differ.
         return wide == narrow or jnp.issubdtype(wide, jnp.integer)
-    return _size(wide) > _size(narrow)
-
-
-def _size(dtype: Any) -> int:
-    return dtype.itemsize
+    return itemsize_bits(wide) > itemsize_bits(narrow)
 
 
 class NotAffine(ValueError):
