@@ -12,3 +12,4 @@ estimators:
   - eligibility_trace
 length: 1333
 tapes: 32
+longest_power: 15
