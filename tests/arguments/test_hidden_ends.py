@@ -49,6 +49,18 @@ def test_flags_are_read_whatever_holds_them():
     assert not messages(warn_of_hidden_ends, elsewhere, {})
 
 
+def test_an_end_between_an_unmasked_row_and_a_value_from_outside():
+    trailing = {"terminated": [0, 0, 1], "mask": [1, 1, 0], "gamma": 0.5, "lam": 1}
+    leading = trailing | {"terminated": [1, 0, 0], "mask": [0, 1, 1]}
+    zeros = np.zeros(3)
+    assert "index [2]" in messages(returnscan.gae, zeros, zeros, last_value=8, **trailing)[0]
+    assert "index [2]" in messages(returnscan.gae, zeros, np.ones(4), **trailing)[0]
+    assert "index [0]" in messages(returnscan.eligibility_trace, zeros, initial=8, **leading)[0]
+    assert not messages(returnscan.gae, zeros, zeros, last_value=0, **trailing)
+    assert not messages(returnscan.gae, zeros, zeros, last_value=8, **trailing | {"terminated": [0, 1, 1]})
+    assert not messages(returnscan.eligibility_trace, zeros, initial=0, **leading)
+
+
 def test_what_is_traced_is_not_judged():
     def returns(ids):
         return returnscan.discounted_return(REWARDS, gamma=0.5, **DEAD_AGENT, segment_ids=ids)

@@ -57,7 +57,7 @@ def test_a_time_limit_with_no_value_to_bootstrap_from():
 def test_a_team_reward(shape, values_alone):
     team, values = RNG.normal(size=shape), RNG.normal(size=(4 + values_alone, 3, 2))
     others = HALVES if values_alone else HALVES | {"last_value": 0}
-    with says(r"if rewards is shared, as by a team, broadcast it from shape \(4, 3, 1\) to \(4, 3, 2\)"):
+    with says(r"if several agents share rewards, broadcast it from shape \(4, 3, 1\) to \(4, 3, 2\)"):
         rs.gae(team, values, **others)
     got = rs.gae(np.broadcast_to(team.reshape(4, 3, 1), (4, 3, 2)), values, **others).advantages
     for agent in range(2):
@@ -88,11 +88,34 @@ def test_flags_factors_and_rows_of_too_low_a_rank():
     assert rs.discounted_return(ones, last_value=[2, 4], gamma=0.5).tolist() == [[2, 2.5], [2, 3]]
 
 
-def test_ids_for_several_rewards():
+def test_a_forgotten_axis():
+    rewards, values = [[0, 0, 1], [0, 0, 4]], np.zeros((2, 4))
+    with says("if time is on axis 1, pass axis=1"):
+        rs.gae(rewards, values, **HALVES)
+    assert rs.gae(rewards, values, **HALVES, axis=1).returns.tolist() == [[0.25, 0.5, 1], [1, 2, 4]]
+
+
+def test_one_row_of_next_values():
+    zeros = np.zeros((3, 2))
+    with says("the value after the last row alone goes in last_value"):
+        rs.gae(zeros, zeros, next_values=[8, 8], **HALVES)
+    assert rs.gae(zeros, zeros, last_value=[8, 8], **HALVES).returns[:, 0].tolist() == [1, 2, 4]
+
+
+def test_an_axis_of_actions_or_tokens_is_not_taken_for_a_team():
+    with says("axis 0; pass shape"):
+        rs.lambda_return(np.ones((4, 3)), next_values=np.ones((4, 3, 2)), **HALVES)
+    with says("axis 0; pass shape"):
+        rs.gae([1, 4], np.zeros((2, 3)), last_value=0, **HALVES)
+
+
+def test_ids_for_several_rewards_or_responses():
     scores = [[1, 5], [0, 5]]
-    with says(r"shape \(2, 1\) to give each column baselines of its own, or shape \(2, 2\), with one id for"):
+    with says(r"shape \(2, 2\), with the group of each score. If each response has several rewards, give"):
         training.group_advantages(scores, [0, 0])
     assert training.group_advantages(scores, [[0], [0]]).tolist() == [[0.5, 0], [-0.5, 0]]
+    with pytest.warns(UserWarning, match=r"alone in its group.*broadcast group_ids to shape \(2, 2\)"):
+        training.group_advantages(scores, [[0], [1]])
     assert training.group_advantages(scores, [[0, 0], [1, 1]]).tolist() == [[-2, 2], [-2.5, 2.5]]
 
 
@@ -146,13 +169,13 @@ def test_a_probability_as_a_flag():
 
 def test_an_end_that_a_mask_hides():
     rewards, mask, ends = [1, 0, 8], [1, 0, 1], [0, 1, 0]
-    with pytest.warns(UserWarning, match="credit_masked_rows moves it"):
+    with pytest.warns(UserWarning, match="credit_masked_rows first, and pass on all its results"):
         rs.discounted_return(rewards, terminated=ends, mask=mask, gamma=0.5)
     moved = training.credit_masked_rows(rewards, mask, terminated=ends)
     assert rs.discounted_return(**moved._asdict(), mask=mask, gamma=0.5).tolist() == [1, 0, 8]
 
     steps = {"rewards": rewards, "next_values": [9, 4, 0], "truncated": ends}
-    with pytest.warns(UserWarning, match="merge_masked_rows moves it"):
+    with pytest.warns(UserWarning, match="merge_masked_rows first, and pass on all its results"):
         rs.discounted_return(**steps, mask=mask, gamma=0.5)
     moved = training.merge_masked_rows(**steps, mask=mask)
     assert rs.discounted_return(**moved._asdict(), mask=mask, gamma=0.5).tolist() == [3, 0, 8]

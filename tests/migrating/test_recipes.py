@@ -11,19 +11,23 @@ T, B, AGENTS, GAMMA, LAM = 40, 6, 3, 0.9, 0.8
 
 def test_dead_agents():
     rng = np.random.default_rng(0)
-    rewards, values = rng.normal(size=(T, B, AGENTS)), rng.normal(size=(T + 1, B, AGENTS))
-    done, alive = rng.random((T, B)) < 0.1, np.ones((T + 1, B, AGENTS), bool)
+    rewards, values, next_values = rng.normal(size=(3, T, B, AGENTS))
+    terminated, truncated = rng.random((2, T, B)) < 0.06
+    alive, next_alive = np.ones((2, T + 1, B, AGENTS), bool)
     for t in range(T):
-        alive[t + 1] = done[t, :, None] | (alive[t] & (rng.random((B, AGENTS)) > 0.15))
-    values[~alive] = np.nan
+        next_alive[t] = alive[t] & (rng.random((B, AGENTS)) > 0.15)
+        alive[t + 1] = next_alive[t] | (terminated | truncated)[t, :, None]
+    alive, next_alive = alive[:T], next_alive[:T]
+    values[~alive] = next_values[~next_alive] = np.nan
 
     want = np.zeros((T + 1, B, AGENTS))
-    for t, b, agent in np.argwhere(alive[:T])[::-1]:
+    for t, b, agent in np.argwhere(alive)[::-1]:
         want[t, b, agent] = rewards[t, b, agent] - values[t, b, agent]
-        if alive[t + 1, b, agent] and not done[t, b]:
-            want[t, b, agent] += GAMMA * (values[t + 1, b, agent] + LAM * want[t + 1, b, agent])
-    got = recipe("agent_gae")(rewards, values[:T], values[T], alive[:T], alive[T], done, GAMMA, LAM)
-    assert_close(got.advantages, want[:T])
+        if next_alive[t, b, agent] and not terminated[t, b]:
+            later = 0 if truncated[t, b] else want[t + 1, b, agent]
+            want[t, b, agent] += GAMMA * (next_values[t, b, agent] + LAM * later)
+    arrays = rewards, values, next_values, alive, next_alive, terminated, truncated
+    assert_close(recipe("agent_gae")(*arrays, GAMMA, LAM).advantages, want[:T])
 
 
 def test_turns():

@@ -227,7 +227,7 @@ def test_traffic_does_not_depend_on_length():
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("gae", {"next_values": None}, r"with last_value.*T\+1 values cannot be split"),
+        ("gae", {"next_values": None}, r"last_value is missing.*T\+1 values cannot be split"),
         ("lambda_return", {"rolling": False}, "split the batch"),
     ],
 )

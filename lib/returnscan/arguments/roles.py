@@ -56,7 +56,7 @@ Epsilon: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.number, check=within(
 LeadingFlags: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.leading, bool, warn_of_probabilities)]
 Flags: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.whole_in_time, bool, warn_of_probabilities)]
 RowOfFlags: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.row, bool, warn_of_probabilities)]
-Ids: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.group_ids, int, require_integers)]
+Ids: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.same, int, require_integers)]
 Offsets: TypeAlias = Annotated[ArrayLike, ArrayRole(shapes.leading, int, require_offsets)]
 
 Count: TypeAlias = Annotated[int, SettingRole(settings.at_least(1))]

@@ -3,7 +3,6 @@
 Each rule takes an argument's name and array, and gives the array at the rank of the leading one.
 """
 
-import math
 from collections.abc import Set
 from typing import NamedTuple, NoReturn
 
@@ -31,23 +30,36 @@ class Layout(NamedTuple):
         if self.axis is not None:
             against += f" with time on axis {self.axis}"
         remedy = f"pass {remedy}"
-        if likely := self._other_than_reshaping(tuple(x.shape)):
+        if likely := self._other_than_reshaping(name, tuple(x.shape)):
             remedy = f"{likely}. Otherwise {remedy}"
         raise ValueError(f"{name} has shape {tuple(x.shape)}, against {against}; {remedy}")
 
-    def _other_than_reshaping(self, shape: Shape) -> str | None:
-        """The remedy for an argument that a reshape would only scramble."""
-        if self.axis is None or len(shape) < max(len(self.shape), 2):
+    def _other_than_reshaping(self, name: str, shape: Shape) -> str | None:
+        """The remedy for a common mistake, after which giving the argument the right shape would be wrong."""
+        if self.axis is None:
             return None
-        length = self.shape[self.axis]
-        wider = tuple(length if i == self.axis else size for i, size in enumerate(shape))
-        own = self.shape + (1,) * (len(shape) - len(self.shape))
-        has_more = math.prod(wider) > math.prod(own)
-        if shape[self.axis] in (length, length + 1) and has_more and broadcasts(own, wider):
-            return f"if {self.lead} is shared, as by a team, broadcast it from shape {own} to {wider}"
-        for fitting in (self.shape, self.with_rows(length + 1)):
-            if shape not in (self.shape, fitting) and sorted(shape) == sorted(fitting) and 1 not in shape:
-                return f"if its axes are in another order, transpose it to shape {fitting}"
+        length, rank, is_values = self.shape[self.axis], len(self.shape), name == "values"
+        may_be_longer = is_values and not self.given & {"next_values", "last_value"}
+        fitting = [self.shape, self.with_rows(length + 1)] if may_be_longer else [self.shape]
+        if shape in fitting:
+            return None
+
+        one_row = self.shape[: self.axis] + self.shape[self.axis + 1 :]
+        if name == "next_values" and shape in (one_row, self.with_rows(1)):
+            return "the value after the last row alone goes in last_value, if this function takes one"
+        for axis, rows in enumerate(self.shape):
+            if may_be_longer and rows > 1 and shape == self._replace(axis=axis).with_rows(rows + 1):
+                return f"if time is on axis {axis}, pass axis={axis}"
+        for wanted in fitting:
+            if sorted(shape) == sorted(wanted) and 1 not in shape:
+                return f"if its axes are in another order, transpose it to shape {wanted}"
+
+        # Only values may have an axis of agents that the rewards lack. In other arrays it may be of actions.
+        own = self.shape + (1,) * (len(shape) - rank) if is_values and rank > 1 else self.shape
+        if len(shape) == len(own) and any(shape[self.axis] == wanted[self.axis] for wanted in fitting):
+            wider = (*shape[: self.axis], length, *shape[self.axis + 1 :])
+            if wider != own and broadcasts(own, wider):
+                return f"if several agents share {self.lead}, broadcast it from shape {own} to {wider}"
         return None
 
 
@@ -87,10 +99,12 @@ def whole_in_time(name: str, x: Array, layout: Layout) -> Array:
 def group_ids(name: str, x: Array, layout: Layout) -> Array:
     """That shape, where any axis may be 1."""
     if not broadcasts(x.shape, layout.shape):
-        one_for_each_row = layout.shape[:1] + (1,) * (len(layout.shape) - 1)
-        remedy = f"shape {layout.shape}, with one id for each score"
-        if one_for_each_row != layout.shape:
-            remedy = f"shape {one_for_each_row} to give each column baselines of its own, or {remedy}"
+        remedy = f"shape {layout.shape}, with the group of each score"
+        if len(layout.shape) > 1:
+            remedy += (
+                ". If each response has several rewards, give the ids length 1 on the axis of those rewards "
+                "instead, so that each reward has baselines of its own"
+            )
         layout.refuse(name, x, remedy)
     return x
 
@@ -136,8 +150,10 @@ def values(name: str, x: Array, layout: Layout) -> Array:
         if x.shape != shape:
             layout.refuse(name, x, f"shape {shape}, since {beside[0]} is given")
     elif "time_axis_name" in given:
-        remedy = f"values of shape {shape} with last_value, the same on every device"
-        layout.refuse(name, x, f"{remedy}, since T+1 values cannot be split with time_axis_name")
+        raise ValueError(
+            f"last_value is missing. Pass it whole to every device, beside values of shape {shape}; "
+            "T+1 values cannot be split with time_axis_name"
+        )
     elif x.shape != longer:
         remedy = (
             f"values of shape {shape} with last_value, the value after the last row (0 if all episodes have "

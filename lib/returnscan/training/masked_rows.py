@@ -42,9 +42,8 @@ def credit_masked_rows(
     """Move what happened on masked rows to the step that led to them, since an estimator skips those rows.
 
     A masked row's reward is added to, and its flag set on, the last unmasked row before it in its episode. If
-    there is none, they are dropped. Use it for a score on a masked last token, or for a game that ends on the
-    opponent's turn. Masked rewards are read here, so padding must hold 0. With time limits, use
-    `merge_masked_rows`.
+    there is none, they are dropped. Use it for a score on a masked last token. Masked rewards are read here,
+    so padding must hold 0. `merge_masked_rows` also moves time limits and next values.
 
     Args:
         mask: false on the rows to empty. Like every flag it is `[T, ...]`, where any axis but time may be 1.

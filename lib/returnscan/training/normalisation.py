@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import jax
 import numpy as np
 from jax import Array
 
+from returnscan.arguments import shapes
+from returnscan.arguments.contents import require_integers, warn
 from returnscan.arguments.convention import checked
-from returnscan.arguments.roles import Epsilon, Flags, Ids, Leading, MappedAxis, SettingRole, Switch
+from returnscan.arguments.roles import ArrayRole, Epsilon, Flags, Leading, MappedAxis, SettingRole, Switch
 from returnscan.arguments.settings import one_of
+from returnscan.backend.concrete import is_on_host, known_values
 from returnscan.backend.groups import at_leaders, find_leaders, group_totals
 from returnscan.scan import rows
 from returnscan.scan.arrays import ArrayLike, cast, spread, sqrt, where
 
+
+def _warn_of_lone_scores(arrays: dict[str, Any], settings: dict[str, Any]) -> None:
+    """Ids of shape [prompts, 1] beside scores of shape [prompts, responses] leave nothing to compare with."""
+    ids, shape = arrays["group_ids"], tuple(np.shape(arrays["scores"]))
+    if tuple(np.shape(ids)) == shape or 0 in shape or not is_on_host(ids):
+        return
+    known: Any = known_values(ids)
+    if np.unique(known).size == known.size:
+        warn(
+            f"Every score is alone in its group, since group_ids has shape {known.shape}, and scores are not "
+            f"pooled along an axis of length 1. To pool them, broadcast group_ids to shape {shape}"
+        )
+
+
+GroupIds: TypeAlias = Annotated[
+    ArrayLike, ArrayRole(shapes.group_ids, int, require_integers, check_among_others=_warn_of_lone_scores)
+]
 Baseline: TypeAlias = Annotated[str, SettingRole(one_of("mean", "leave_one_out"))]
 
 
@@ -51,7 +71,7 @@ def whiten(
 @checked
 def group_advantages(
     scores: Leading,
-    group_ids: Ids,
+    group_ids: GroupIds,
     *,
     mask: Flags | None = None,
     baseline: Baseline = "mean",
