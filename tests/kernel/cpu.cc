@@ -96,14 +96,37 @@ const char* fault_without_memory(const Kernel& kernel, Trial& trial) {
   }
 }
 
+// No trial has a subnormal or infinite number. So here every float16 is a column of one row, which a scan gives back.
+const char* fault_in_float16(const Kernel& kernel) {
+  constexpr int kCount = 1 << 16;
+  std::vector<uint16_t> bits(kCount);
+  std::iota(bits.begin(), bits.end(), 0);
+  std::vector<float> got(kCount);
+  Job job{{}, 1, 1, kCount, 0, Form::linear, false, false};
+  job.arrays[int(Operand::b)] = {bits.data(), Type::float16_, 1, {1, 1}, {1, kCount}};
+  job.arrays[int(Operand::output0)] = {got.data(), Type::float32_, 1, {1, 1}, {1, kCount}};
+  ShuffledPool alone(1, 0);
+  kernel.run(job, alone);
+  for (int i = 0; i < kCount; ++i) {
+    const int exponent = i >> 10 & 31, fraction = i & 1023;
+    const float finite = std::ldexp(fraction + (exponent ? 1024 : 0), std::max(exponent, 1) - 25);
+    const float want = (i >> 15 ? -1 : 1) * (exponent < 31 ? finite : fraction ? NAN : INFINITY);
+    if (std::isnan(want) ? !std::isnan(got[i]) : got[i] != want) return "the results are wrong";
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
   Tally tally(count, arguments);
   for (const auto& [length, window] : {std::pair<int64_t, int>{9, 0}, {9, 3}, {4 * kLeastShare, 0}}) {
     Trial trial({1, length, 1}, variants_of(Form::linear, true, window, Device::cpu)[0], Device::cpu, 0);
-    for (const Kernel& kernel : kKernels) tally.note(kernel.name, trial, fault_without_memory(kernel, trial));
+    for (const Kernel& kernel : kKernels) {
+      tally.note(kernel.name, trial.description(), fault_without_memory(kernel, trial));
+    }
   }
+  for (const Kernel& kernel : kKernels) tally.note(kernel.name, "every float16", fault_in_float16(kernel));
 
 #define RETURNSCAN_FORM(name) Form::name,
   const std::vector<Variant> scans = scans_of({RETURNSCAN_FORMS(RETURNSCAN_FORM)}, Device::cpu);
@@ -121,7 +144,9 @@ int main(int count, char** arguments) {
       if (is_huge && (variant.float64 || variant.inputs != Inputs::usual)) continue;
       if (!tally.takes_next()) continue;
       Trial trial(shape, variant, Device::cpu, tally.seed());
-      for (const Kernel& kernel : kKernels) tally.note(kernel.name, trial, fault_of(kernel, trial, tally.seed()));
+      for (const Kernel& kernel : kKernels) {
+        tally.note(kernel.name, trial.description(), fault_of(kernel, trial, tally.seed()));
+      }
     }
   }
 

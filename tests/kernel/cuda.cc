@@ -35,7 +35,8 @@ class Sweep {
       Trial trial(shape, {form, true, 0, float64_, false, false, false, Inputs::usual}, Device::cuda, 0);
       emulation::device.launches = launches_so_far;
       const char* const fault = launch_on_scratch(trial.job, {1, span}, summaries);
-      tally_.note("cuda", trial, (fault ? fault : "") == want ? nullptr : "it was not refused as it should be");
+      const bool is_refused = (fault ? fault : "") == want;
+      tally_.note("cuda", trial.description(), is_refused ? nullptr : "it was not refused as it should be");
     };
     const Shape two_tiles{1, 2 * of_tile, 1};
     expect("a segment is not whole tiles", Form::linear, two_tiles, of_tile - 1, 3);
@@ -57,7 +58,7 @@ class Sweep {
           [&] { return !launch_on_scratch(trial.job, division, strips * segments * division.width); });
       const std::string name =
           "cuda, strips of " + std::to_string(division.width) + ", segments of " + std::to_string(division.span);
-      tally_.note(name, trial, trial.is_right(results) ? nullptr : "the results are wrong");
+      tally_.note(name, trial.description(), trial.is_right(results) ? nullptr : "the results are wrong");
     }
   }
 

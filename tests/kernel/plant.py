@@ -22,9 +22,12 @@ FAULTS = [
 
 
 def ways_for(file):
-    """The ways of run.sh that could see a fault in this file, with the quickest first."""
-    cpu, cuda = ["portable", "address", "thread", "cpu"], ["cuda", "cuda-address"]
-    return {"cpu": cpu, "cuda": cuda}.get(Path(file).parent.name, cuda + cpu)
+    """The ways of run.sh that could see a fault in this file, with the likeliest first."""
+    if file.startswith("cuda/"):
+        return ["cuda", "cuda-address"]
+    if file == "cpu/simd.h":
+        return ["cpu"]
+    return ["portable", "thread", "address"] + (["cuda"] if "/" not in file else [])
 
 
 def first_failure(native, way):

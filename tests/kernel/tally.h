@@ -54,9 +54,9 @@ class Tally {
   uint64_t seed() const { return Random(number_)(int64_t(1) << 31); }
 
   // `fault` is null if the trial passed.
-  void note(const std::string& kernel, const Trial& trial, const char* fault) {
+  void note(const std::string& kernel, const std::string& trial, const char* fault) {
     if (!fault) return void(++passed_);
-    if (++failed_ <= 10) std::printf("FAILED %s, %s: %s\n", kernel.c_str(), trial.description().c_str(), fault);
+    if (++failed_ <= 10) std::printf("FAILED %s, %s: %s\n", kernel.c_str(), trial.c_str(), fault);
     std::fflush(stdout);
   }
 

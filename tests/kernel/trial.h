@@ -168,19 +168,25 @@ class Trial {
     }
   }
 
-  // From episodes of a few steps to about one end in a column.
+  // From episodes of a few steps to about one end in a column. Or else every end is on the first or the last
+  // of a number of rows that is a power of two, as the edges of vectors, chunks and blocks often are.
   void flags(Operand name) {
-    const int64_t rarity = 3 << pick_(1 + std::log2(1 + job.length / 3));
-    give_flags(name, [&] { return pick_(rarity) == 0; });
+    const int64_t rarity = 2 << pick_(1 + std::log2(1 + job.length / 2)), offset = pick_(2);
+    const bool is_on_edges = pick_(4) == 0;
+    give_flags(name, [&](int64_t row) { return (is_on_edges ? (row + offset) % rarity : pick_(rarity + 1)) == 0; });
   }
 
-  // Stretches of masked elements, from single ones to several chunks.
+  // Stretches of masked elements, from single ones to several chunks. Often a long run of whole rows is masked
+  // too: at the start, at the end or in between.
   void mask() {
     const int64_t rarity = 2 + pick_(3), stretch = 1 << (pick_(2) ? pick_(3) : pick_(12));
+    const int64_t kind = pick_(6), one = pick_(job.length + 1), other = pick_(job.length + 1);
+    const int64_t begin = kind == 0 ? 0 : std::min(one, other);
+    const int64_t end = kind == 1 ? job.length : kind < 3 ? std::max(one, other) : 0;
     bool is_there = pick_(2);
-    give_flags(O::mask, [&] {
+    give_flags(O::mask, [&](int64_t row) {
       if (pick_(stretch) == 0) is_there = pick_(rarity) != 0;
-      return is_there;
+      return is_there && (row < begin || row >= end);
     });
   }
 
@@ -190,7 +196,9 @@ class Trial {
     Type type = is_unusual() ? Type(1 + pick_(int(Type::float64_))) : Type::bool_;
     if (device_ == Device::cuda && bytes_of(type) == 8) type = Type::bool_;
     const float yes = type == Type::bool_ ? 1 : type == Type::uint8_ ? 128 : -2;
-    give(name, shaped(type, job.length), [&] { return draw() ? yes : -0.0f; });
+    const Array array = shaped(type, job.length);
+    int64_t done = 0;
+    give(name, array, [&] { return draw(done++ / array.columns.count % array.rows) ? yes : -0.0f; });
   }
 
   void ids() {
