@@ -4,6 +4,8 @@ import csv
 import io
 import os
 import signal
+import subprocess
+import sys
 import tracemalloc
 
 import h5py
@@ -75,6 +77,33 @@ def test_the_input_is_never_overwritten(log, capsys):
     assert "shard of the input" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_file_that_a_shard_links_to_is_never_overwritten(log, capsys, link):
+    (folder := log.parent / "shards").mkdir()
+    link(log, folder / "part-0.csv")
+    assert compute(folder, "--keep", "-o", log) == 1
+    assert "is the input" in capsys.readouterr().err and log.read_text("utf-8") == LOG
+
+
+@pytest.mark.parametrize("suffix", ["h5", "npz", "parquet"])
+def test_a_full_disk_gives_one_line(log, suffix):
+    log.write_text("reward,done,note\n" + "".join(f"{n},1,x{n}\n" for n in range(5000)))
+    program = (
+        "import resource, sys; from returnscan.cli import main; "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); sys.exit(main(sys.argv[1:]))"
+    )
+    command = [sys.executable, "-B", "-c", program, "compute", log, "--gamma", "1", "-o", f"out.{suffix}"]
+    done = subprocess.run(command, cwd=log.parent, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and done.stderr.startswith("error: ") and done.stderr.count("\n") == 1
+    assert list(log.parent.iterdir()) == [log]
+
+
+def test_text_in_a_semicolon_file_is_not_rewritten(log, capsys):
+    log.write_text('reward;done;items;code;x\n0,5;1;1,2;"007";-1,5\n')
+    assert compute(log) == 0
+    assert capsys.readouterr().out.split()[1] == '0.5,true,"1,2","007","-1,5",0.5'
+
+
 def test_a_failed_write_leaves_what_was_there(log, monkeypatch):
     def full_disk(frame, file, delimiter):
         file.write(b"episode,")
@@ -115,7 +144,7 @@ def test_writing_over_a_file_keeps_its_mode_and_follows_a_link(log):
 @pytest.mark.parametrize("name", ["out.csv.gz", "out.npz", "out.h5"])
 def test_sigterm_leaves_nothing_behind(log, monkeypatch, name):
     def terminated(*_):
-        assert any(path.is_file() for path in log.parent.glob(".returnscan-*/*"))
+        assert any(log.parent.glob(".returnscan-*"))
         os.kill(os.getpid(), signal.SIGTERM)
 
     monkeypatch.setattr(writing, "_batches" if "csv" in name else "_slices", terminated)

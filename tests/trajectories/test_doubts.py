@@ -22,16 +22,22 @@ def doubts(table, **options):
 @pytest.mark.parametrize(
     ("table", "doubt"),
     [
-        ({"reward": 1, "done": 0, "game_over": [0, 1, 0, 1]}, "no end flag is ever set, while 'game_over'"),
-        ({"reward": 1, "done": 0, "x": [0, 0, 1, 0, 1]}, "no end flag is ever set, while 'x'"),
-        ({"reward": 1, "episode": 0, "dead": ["no", "yes"]}, "no end flag is ever set, while 'dead'"),
+        ({"reward": 1, "done": 0, "game_over": [0, 1, 0, 1]}, "no end flag is ever set; if 'game_over'"),
+        ({"reward": 1, "episode": 0, "dead": ["no", "yes"]}, "no end flag is ever set; if 'dead'"),
         ({"reward": 1, "done": [0, 1, 1, 1, 0, 1]}, "the end flag repeats on 2 rows"),
         ({"reward": 1, "done": [0, 1, 1], "step": [0, 1, 2]}, "the end flag repeats on 1 row"),
         (DUMMIES, "--autoreset next-step"),
         (LIMITED, "3 episodes end at the longest length, 3 steps"),
-        (ARRIVAL, "RLDS's layout was assumed; pass --rewards-on-arrival"),
+        (
+            ARRIVAL,
+            "was assumed; if a row holds the reward for the action before it, pass --rewards-on-arrival",
+        ),
         ({"reward": [12, 30, 9], "episode": [0, 1, 2]}, "an episode's total"),
-        (PADDED, "'mask' was taken to mark padding; if it means not done, pass --mask ''"),
+        (
+            PADDED,
+            "'mask' was taken to mark padding; if it means something else, such as not done, pass --mask",
+        ),
+        ({"reward": [1, 2, 4], "episode": 0, "mask": [1, 0, 0]}, "'mask' was taken to mark padding"),
         ({"reward": 1, "done": [0, 0, 0, 1], "mask": [1, 0, 0, 1]}, "'mask' was not used"),
         ({"reward": 1, "episode": 0, "discount": [0, 1]}, "'discount' is 0 on 1 row inside"),
     ],
@@ -48,6 +54,7 @@ def test_a_doubt(table, doubt):
     ("table", "options"),
     [
         ({"reward": 1, "done": 0, "action": [0, 1, 1, 0, 0], "not_done": 1}, {}),
+        ({"reward": 1, "done": 0, "x": [0, 0, 1, 0, 1]}, {}),
         ({"reward": 1, "done": [0, 1], "game_over": [0, 1]}, {}),
         ({"reward": 1, "done": [1, 1, 1]}, {}),
         ({"reward": 1, "done": [0, 1, 1], "step": [0, 1, 0]}, {}),

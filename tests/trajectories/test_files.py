@@ -257,6 +257,16 @@ def test_the_limit_is_on_the_unpacked_size(save):
     assert returns(path, max_bytes=200_000) == ANSWER
 
 
+@pytest.mark.parametrize("groups", [[""], ["episode_0/", "episode_1/"]])
+def test_arrays_that_pass_the_limit_together_are_refused_unread(tmp_path, monkeypatch, groups):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for name in (group + name for group in groups for name in ("rewards", "values", "dones")):
+            file.create_dataset(name, 120_000_000 // len(groups), np.float64)
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda *_: pytest.fail("an array was read"))
+    with pytest.raises(ValueError, match="2,880,000,000 bytes, over the size limit"):
+        read(tmp_path / "a.h5")
+
+
 def test_keep(save):
     assert list(read(save(CLEAN), keep=[])) == ["episode", "step", "reward", "done"]
     with pytest.raises(ValueError, match="no per-step column 'nite'"):

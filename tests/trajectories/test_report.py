@@ -14,6 +14,7 @@ import pytest
 
 from returnscan import workbook as wb
 from returnscan.cli import main
+from returnscan.trajectories.report import exact_ranks
 
 ROOT = Path(__file__).parents[2]
 NOTEBOOK = json.loads((ROOT / "notebooks" / "15_report.ipynb").read_text(encoding="utf-8"))
@@ -66,8 +67,8 @@ def test_a_cell_run_again_shows_the_same_and_rounding_is_no_finding(run):
 
 
 @pytest.mark.parametrize("gamma", [0.0, 0.5, -0.5, 0.9, 1.0])
-def test_ranks_are_those_of_exact_sums(run, gamma):
-    exact_ranks, rng = run("def exact_ranks")[0]["exact_ranks"], np.random.default_rng(0)
+def test_ranks_are_those_of_exact_sums(gamma):
+    rng = np.random.default_rng(0)
     logged = [[-1] * rng.integers(1, 900) + [int(rng.choice([-1, 0, 7]))] for _ in range(20)]
     logged += [*logged[:3], [0] * 1100 + [1], [0] * 1200 + [1]]
     factor, lengths = Fraction(str(gamma)), np.array(list(map(len, logged)))
@@ -75,7 +76,8 @@ def test_ranks_are_those_of_exact_sums(run, gamma):
     rewards, starts = np.concatenate(logged).astype(float), np.cumsum(lengths) - lengths
     ends = np.isin(np.arange(len(rewards)), starts + lengths - 1)
     expected = pd.Series([sorted(sums).index(total) for total in sums]).rank()
-    assert exact_ranks(rewards, ends, starts, lengths, gamma).tolist() == expected.tolist()
+    with jax.enable_x64(True):
+        assert exact_ranks(rewards, ends, starts, lengths, gamma).tolist() == expected.tolist()
 
 
 def test_a_path_from_the_file_browser_and_hints_that_name_the_parameter(run, tmp_path, monkeypatch):
@@ -91,6 +93,26 @@ def test_a_path_from_the_file_browser_and_hints_that_name_the_parameter(run, tmp
     said = "".join(run(path="logs/a.csv", options={"reward": "pay"})[1].values())
     assert "&lt;b&gt;over" in said and "options = {&#x27;done&#x27;: " in said and "--" not in said
     assert "Every reward is 0" in said and "variance" not in said and "bootstraps" not in said
+
+
+def test_time_limits_are_counted_apart_from_an_unfinished_episode(run, tmp_path):
+    table = {
+        "reward": 1,
+        "value": 10,
+        "terminated": [0, 1, 0, 0, 0, 0, 0],
+        "truncated": [0, 0, 0, 1, 0, 1, 0],
+    }
+    pd.DataFrame(table).to_csv(tmp_path / "a.csv")
+    said = "".join(run("findings = [", path=str(tmp_path / "a.csv"), gamma=0.5)[1].values())
+    assert "2 episodes reached a time limit, and the log stops in the middle of 1 episode." in said
+    assert "For 3 episodes that did not terminate" in said and "would be about 5 if" in said
+
+
+def test_the_figure_and_the_table_give_one_median(run, tmp_path):
+    pd.DataFrame({"reward": [1, 2, 4, 8], "done": 1}).to_csv(tmp_path / "a.csv")
+    names, outputs, _ = run('"report_gamma"', path=str(tmp_path / "a.csv"))
+    assert "(median 3," in "".join(outputs.values())
+    assert set(names["draw"]().axes[0].lines[0].get_ydata()) == {3}
 
 
 def test_an_outlier_is_named_and_left_off_the_scale(run, tmp_path):
@@ -117,7 +139,7 @@ def test_two_logs_of_one_name_get_a_page_each(tmp_path, monkeypatch, capsys):
     out, err = capsys.readouterr()
     first, second, first_again = out.splitlines()
     assert first == first_again != second and len(list(Path("build", "reports").iterdir())) == 2
-    assert err.count("as in --done NAME\n") == 3
+    assert err.count("pass --done game_over: 1 episode of 2 steps\n") == 3
     text = Path("build", "reports", f"{log.name}.html").read_text(encoding="utf-8")
     assert "<title>Report on &lt;i&gt;_a_$x$.csv</title>" in text and "<i>_" not in text
     assert text.index("total reward of 17") < text.index("no end flag is ever set") < text.index("<img")

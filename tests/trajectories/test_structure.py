@@ -238,7 +238,7 @@ def rllib_policies_that_reuse_ids(path, logged):
 @layout("set")
 def file_per_episode(path, logged):
     for number, episode in enumerate(logged):
-        steps(episode).to_csv(made(path / f"run_episode_{number}.csv.gz"), index=False)
+        steps(episode).to_csv(made(path / f"run_episode_{number}.csv.gz"), index_label="step")
     (path / "README.txt").write_text("Logs")
 
 
@@ -435,7 +435,9 @@ def test_what_only_looks_like_structure_is_not_used(tmp_path):
 def test_files_named_as_episodes_may_hold_many(tmp_path):
     for number in (100, 200):
         pd.DataFrame({"reward": [1, 2, 4], "done": [0, 1, 0]}).to_parquet(tmp_path / f"ep_{number}.parquet")
-    assert returns(tmp_path).tolist() == [2, 2, 4] * 2
+    with pytest.warns(UserWarning, match="no column ends 1 episode; .* pass --recording ''"):
+        assert returns(tmp_path).tolist() == [2, 2, 4] * 2
+    assert returns(tmp_path, recording="").tolist() == [2, 2, 5, 2, 2, 4]
 
 
 def test_an_error_in_a_folder_names_the_file(tmp_path):

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from returnscan.trajectories import cells
-from returnscan.trajectories.columns import ENDS, FINAL_VALUE, Names, find, fold, kind_of, option, role_of
+from returnscan.trajectories.columns import ENDS, FINAL_VALUE, Names, find, fold, kind_of, role_of
 from returnscan.trajectories.source import NOT_SCALAR, SINGLE, Field, Part, Reading
+from returnscan.trajectories.wording import option
 
 # In a field with one more entry than the rewards, the role and the column of the entry after the last step.
 _AFTER: dict[Any, Any] = {"value": ("next_value", "next_value"), "start": ("done", "next_done")}
@@ -90,6 +91,7 @@ def align(part: Part, reading: Reading) -> tuple[Part, dict[str, Any]]:
         if unfit.any() or (ending and role in stepwise):
             reading.left_out[name] = NOT_SCALAR
         elif ending:
+            part = part._replace(is_closed=bool(single.all()) or part.is_closed)
             column = _take(field, sequence, within, _last_steps(stepwise, sequence) | ~single[sequence])
             try:
                 columns[name if kind else "next_value"] = _as_flags(column) if kind == "flag" else column
@@ -97,6 +99,7 @@ def align(part: Part, reading: Reading) -> tuple[Part, dict[str, Any]]:
                 reading.left_out[name] = "not a flag"
         else:
             columns[name] = _take(field, sequence, within)
+            part = part._replace(is_closed=bool(longer.all()) or part.is_closed)
             if longer.any() and not find(_AFTER[role][0], part.fields, names):
                 final = (within + 1 == lengths[sequence]) & longer[sequence]
                 after = _take(field, sequence, within + 1, final)

@@ -13,12 +13,16 @@ _FALSE = ("false", "f", "no", "n", "falsch", "faux", "falso")
 _FLAGS = dict.fromkeys(_TRUE, 1.0) | dict.fromkeys(_FALSE, 0.0)
 
 
-def refuse(column: pd.Series, position: int, problem: str) -> NoReturn:
-    """Raise an error about one cell; "{}" in `problem` stands for its content."""
+def about(column: pd.Series, position: int, problem: str) -> str:
+    """A message about one cell; "{}" in `problem` stands for its content."""
     unit = "line" if column.index.name == "line" else "row"
     cell = column.iloc[position : position + 1].tolist()[0]
     where = f"column {column.name!r}, {unit} {column.index[position : position + 1].tolist()[0]}"
-    raise ValueError(f"{where}: {problem.replace('{}', repr(cell)[:60], 1)}")
+    return f"{where}: {problem.replace('{}', repr(cell)[:60], 1)}"
+
+
+def refuse(column: pd.Series, position: int, problem: str) -> NoReturn:
+    raise ValueError(about(column, position, problem))
 
 
 def is_empty(column: pd.Series) -> bool:
@@ -39,11 +43,14 @@ def numbers(column: pd.Series, words: dict | None = None, expected: str = "a num
         return np.asarray(column.astype(np.float64))
     try:
         codes, distinct = pd.factorize(column)
-    except TypeError:  # Cells that hold lists or arrays.
-        codes, distinct = pd.factorize(column.map(str))
+    except TypeError:
+        is_list = column.map(pd.api.types.is_list_like).to_numpy()
+        refuse(column, int(is_list.argmax()), f"{{}} is not {expected}")
     table = np.full(len(distinct) + 1, np.nan)  # The last entry serves code -1, a missing cell.
     for code, cell in enumerate(distinct):
         text = str(cell).strip().lower()
+        while text.startswith("[") and text.endswith("]"):  # as NumPy prints an array of one element
+            text = text[1:-1].strip()
         try:
             if text not in MISSING:
                 table[code] = words[text] if words and text in words else float(text.replace("_", "?"))
@@ -64,6 +71,14 @@ def flags(column: pd.Series, may_be_empty: np.ndarray | bool = False) -> np.ndar
     if false.any() and (holes := empty & np.logical_not(may_be_empty)).any():
         refuse(column, int(holes.argmax()), "the flag is missing")
     return true
+
+
+def among(column: pd.Series, words: dict[str, int], expected: str) -> np.ndarray:
+    """Numbers, each of which is one that `words` has a name for."""
+    cells = numbers(column, words, expected)
+    if (other := ~np.isin(cells, list(words.values()))).any():
+        refuse(column, int(other.argmax()), f"{{}} is not {expected}")
+    return cells
 
 
 def labels(column: pd.Series) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Which column plays which role: the one table of names."""
 
+import contextlib
 import functools
 import re
 import unicodedata
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from returnscan.trajectories import cells
+from returnscan.trajectories.wording import listing, option
 
 
 class Role(NamedTuple):
@@ -68,6 +70,7 @@ ROLES = {
     ),
     "start": Role("flag", "an episode's first row", "is_first episode_start episode_starts"),
     "last": Role("flag", "an episode's final observation, whose reward is void", "is_last"),
+    "step_type": Role(None, "dm_env's first, middle or last row of an episode", "step_type"),
     "discount": Role(None, "0 on a step that ends its episode for good", "discount discounts"),
     "mask": Role(None, "false on padding", "mask collector.mask > masks"),
 }
@@ -77,10 +80,20 @@ STREAMS = ("recording", "env", "agent")  # Rows that differ in one of these neve
 OFFSETS = re.compile(r"indices|(episode|traj)?offsets|cuseqlens|episodeend(s|ind(ices|exes))")
 LENGTHS = re.compile(r"l|(episode|ep|traj)?len(gth)?s?|(num|n|total)steps")
 FINAL_VALUE = re.compile(r"(last|final|bootstrap)values?")
-LIKE_AN_END = re.compile(r".*(done|over|end(ed)?|term(in.*)?|trunc.*|finish(ed)?|reset|dead|boundary|last)s?")
+# Names that give no role, but are worth trying in one when a table's episodes are unclear.
+_ID = "(id|idx|index|n|no|num|number)"
+SUGGESTIVE = {
+    "done": re.compile(
+        r"(game|episode|is)?(done|over|end(ed)?|termin.*|term|trunc.*|finish(ed)?|reset|dead|boundary|last)s?"
+    ),
+    "episode": re.compile(rf"(ep|episode|game|match|session|trial|rollout|traj|trajectory|demo|run){_ID}?"),
+    "env": re.compile(rf"(env|run|seed|rank|worker|actor|player|agent){_ID}?"),
+    "step": re.compile(rf"(t|step|time|timestep|timestamp|turn|move|frame|tick)s?{_ID}?"),
+}
 
 # The user's choices: a column's name for a role, or "" for none.
 Names = Mapping[str, Any]
+Columns = dict[str, pd.Series]  # by role
 
 
 @functools.lru_cache(maxsize=4096)
@@ -93,19 +106,10 @@ _TIERS = {role: [set(map(fold, tier.split())) for tier in ROLES[role].names.spli
 USUAL_ROLE = {name: role for role, tiers in _TIERS.items() for tier in tiers for name in tier}
 
 
-def option(name: str, value: Any = "NAME") -> str:
-    """An option as a message spells it, for users of the command and of Python."""
-    argument = "" if value is True else f" {value if value != '' else repr('')}"
-    return f"--{name.replace('_', '-')}{argument} ({name}={value!r} in Python)"
-
-
-def listing(names: Iterable[Hashable], limit: int = 12) -> str:
-    shown = [repr(name)[:60] for name in names]
-    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")
-
-
-def count(number: Any, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def might_be(role: str, name: Hashable) -> bool:
+    """Whether the last words of a name suggest a role. Those of game_over do, but not turnover."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", str(name))
+    return any(SUGGESTIVE[role].fullmatch(fold("".join(words[at:]))) for at in range(len(words)))
 
 
 def check_names(names: Names) -> dict[str, Any]:
@@ -127,43 +131,63 @@ def kind_of(column: Hashable, names: Names) -> str | None:
     return ROLES[role].kind if (role := role_of(column, names)) else None
 
 
-def find(role: str, columns: Iterable[Any], names: Names) -> Any:
-    """The one column for a role, or None."""
+def _candidates(role: str, columns: Iterable[Any], names: Names) -> list[Any]:
+    """The columns with the best claim to a role."""
     if role not in names:
         free = [column for column in columns if role_of(column, names) == role]
         tiers = [[column for column in free if fold(column) in tier] for tier in _TIERS[role]]
     else:
         alike = [column for column in columns if names[role] != "" and fold(column) == fold(names[role])]
         tiers = [[column for column in alike if column == names[role]], alike]
-    matches = next(filter(None, tiers), [None])
-    if len(matches) > 1 and ROLES[role].kind:
-        raise ValueError(f"columns {listing(matches)} could each be the {role}; choose with {option(role)}")
-    return matches[0]
+    return next(filter(None, tiers), [])
 
 
-def columns_of(frame: pd.DataFrame, names: Names, origin: Names, doubts: list[str]) -> dict[str, pd.Series]:
-    """The column for each role. `origin` is what the reader noted about the frame."""
+def _rivalry(role: str, candidates: list[Any]) -> str:
+    return f"columns {listing(candidates)} could each be the {role}; choose with {option(role)}"
+
+
+def find(role: str, columns: Iterable[Any], names: Names) -> Any:
+    """The one column for a role, or None."""
+    if len(candidates := _candidates(role, columns, names)) > 1:
+        raise ValueError(_rivalry(role, candidates))
+    return candidates[0] if candidates else None
+
+
+def columns_of(
+    frame: pd.DataFrame, names: Names, origin: Names, doubts: list[str]
+) -> tuple[Columns, list[str]]:
+    """The column for each role, and what is missing or ambiguous. `origin` is what `read` noted."""
 
     def get(name: Any) -> pd.Series:
-        return frame[name] if name in frame else frame.index.get_level_values(name).to_series(frame.index)
+        if name not in frame:
+            return frame.index.get_level_values(name).to_series(frame.index)
+        return frame.iloc[:, list(frame.columns).index(name)]
 
     known = [*frame.columns, *(name for name in frame.index.names if name is not None and name not in frame)]
+    known = [name for name in known if role_of(name, names)]
     labels = (name for name in known if kind_of(name, names) == "label" and known.count(name) == 1)
     empty = [name for name in labels if name not in names.values() and cells.is_empty(get(name))]
-    left_out, columns = origin.get("left_out", {}), {}
+    left_out, columns, problems = origin.get("left_out", {}), {}, []
     for role in ROLES:
         field = next((field for field in left_out if role_of(field, names) == role), None)
-        if (name := find(role, [name for name in known if name not in empty], names)) is not None:
-            columns[role] = get(name)
+        if candidates := _candidates(role, [name for name in known if name not in empty], names):
+            columns[role] = get(candidates[0])
+            if len(candidates) > 1 and ROLES[role].kind:
+                problems.append(_rivalry(role, candidates))
         elif role == "reward" or names.get(role, "") != "":
             problem = f"no column {names[role]!r} for the {role}" if role in names else "no reward column"
             if field:
-                raise ValueError(f"{problem}: {field!r} was left out ({left_out[field]})")
-            found = listing(dict.fromkeys([*origin.get("fields", ()), *frame.columns]))
-            raise ValueError(f"{problem} among {found}; name it with {option(role)}")
+                problems.append(f"{problem}: {field!r} was left out ({left_out[field]})")
+            else:
+                found = dict.fromkeys([*origin.get("fields", ()), *frame.columns])
+                likeliest_first = sorted(found, key=lambda name: fold(role) not in fold(name))
+                problems.append(f"{problem} among {listing(likeliest_first)}; name it with {option(role)}")
         elif field and ROLES[role].kind:
             doubts.append(f"{field!r} is named like the {role} but was left out ({left_out[field]})")
     # Beside a reward and flags under next/, TorchRL's other flags describe the state before the step.
     onward = {role for role, column in columns.items() if fold(column.name).startswith("next")}
-    stale = {*ENDS} - onward - names.keys() if "reward" in onward and onward & {*ENDS} else ()
-    return {role: c for role, c in columns.items() if role not in stale or cells.flags(c, True).any()}
+    for role in {*ENDS} - onward - names.keys() if "reward" in onward and onward & {*ENDS} else ():
+        with contextlib.suppress(ValueError):  # What is wrong with it is said when it is used.
+            if role in columns and not cells.flags(columns[role], True).any():
+                del columns[role]
+    return columns, problems

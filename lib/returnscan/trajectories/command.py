@@ -15,8 +15,16 @@ from returnscan.trajectories.files import load_tape
 from returnscan.trajectories.returns import LAM, check_factors, with_returns
 from returnscan.trajectories.source import MAX_BYTES
 from returnscan.trajectories.voids import AUTORESETS
+from returnscan.trajectories.wording import spelled_for
 
-_LAYOUT = ("rewards_on_arrival", "single_episode", "episode_per_file", "autoreset", "time_axis")
+_LAYOUT = (
+    "rewards_on_arrival",
+    "single_episode",
+    "episode_per_row",
+    "episode_per_file",
+    "autoreset",
+    "time_axis",
+)
 
 
 def _size(text: str) -> int:
@@ -37,6 +45,7 @@ def add_reader_arguments(parser: argparse.ArgumentParser) -> None:
     switch: dict[str, Any] = {"action": "store_true", "default": None}
     add("--rewards-on-arrival", **switch, help="a row holds the reward for reaching it, as in Dreamer")
     add("--single-episode", **switch, help="all rows are one episode")
+    add("--episode-per-row", **switch, help="each row is a whole episode, as in a bandit's log")
     add("--episode-per-file", **switch, help="each file of a folder is one episode")
     add("--autoreset", choices=AUTORESETS, help="next-step: the row after an episode's end is a dummy")
     add("--max-bytes", type=_size, metavar="SIZE", help="limit on the unpacked size (default: 2G)")
@@ -68,8 +77,9 @@ def run(args: argparse.Namespace) -> int:
     out = None if args.output in (None, "-") else Path(args.output).expanduser()
     save = out and writing.writer(out, Path(args.path).expanduser(), args.max_bytes or MAX_BYTES)
     verbatim = not out or bool({".csv", ".tsv"} & set(map(str.lower, out.suffixes[-2:])))
-    frame, tape = load_tape(args.path, keep=args.keep, verbatim=verbatim, **reader_options(args))
-    frame = with_returns(frame, tape, args.gamma, args.lam, "auto", args.prefix)
+    with spelled_for("command"):
+        frame, tape = load_tape(args.path, keep=args.keep, verbatim=verbatim, **reader_options(args))
+        frame = with_returns(frame, tape, args.gamma, args.lam, "auto", args.prefix)
     frame.attrs.clear()
     if save:
         save(frame)

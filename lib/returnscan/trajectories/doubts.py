@@ -1,100 +1,108 @@
-"""Signs that a table does not mean what it was taken to mean. A hint says when it applies."""
+"""Signs that a table does not mean what it was taken to mean, each with the remedies that fit the table."""
 
-import contextlib
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from returnscan.trajectories import cells
-from returnscan.trajectories.columns import ENDS, LENGTHS, LIKE_AN_END, STREAMS, count, fold, listing, option
-from returnscan.trajectories.episodes import Columns, Flags, Layout, take
-
-
-def unused_flags(frame: pd.DataFrame, columns: Columns) -> str:
-    """A hint about unused columns of flags that have an end's name, or are set on lone rows."""
-    used, found = [column.name for column in columns.values()], []
-    for name, column in frame.items():
-        named = LIKE_AN_END.fullmatch(fold(name))
-        if name not in used and (named or "episode" not in columns):
-            with contextlib.suppress(ValueError):
-                cells.flags(column.iloc[:100], True)  # Most columns fail here, at no cost.
-                flag = cells.flags(column, True)
-                if 0 < flag.mean() <= 0.5 and (named or not (flag[1:] & flag[:-1]).any()):
-                    found.append(name)
-    remedy = f"if so, name it for what it marks, as in {option('done')}"
-    return f"{listing(found)} may mark where episodes end or start; {remedy}" if found else ""
+from returnscan.trajectories import evidence
+from returnscan.trajectories.columns import STREAMS
+from returnscan.trajectories.interpretation import Interpretation
+from returnscan.trajectories.remedies import ON_ARRIVAL, Remedies, Remedy
+from returnscan.trajectories.wording import count, option
 
 
-def no_episodes(frame: pd.DataFrame, columns: Columns, origin: Mapping[str, Any]) -> ValueError:
-    """The error for a table in which nothing marks episodes."""
-    hint = f"name one with {option('episode')} or {option('done')}"
-    if sizes := [name for name in frame if LENGTHS.fullmatch(fold(name))]:
-        hint = f"beside the length {sizes[0]!r}, a row seems to be an episode's total; returns need its steps"
-    elif flagged := unused_flags(frame, columns):
-        hint = flagged
-    elif shorter := [name for name, why in origin.get("left_out", {}).items() if why.startswith("shorter")]:
-        hint += f"; if one of {listing(shorter)} holds their offsets, name it with {option('start')}"
-    elif origin.get("folder"):
-        hint += f", or pass {option('episode_per_file', True)} if each file holds the steps of one episode"
-    else:
-        hint += f", or pass {option('single_episode', True)} if the rows are the steps of one episode"
-    return ValueError(f"no column tells the episodes apart; {hint}")
-
-
-def unread(columns: Columns, flags: Flags, rewards: np.ndarray, layout: Layout) -> Iterator[str]:
-    """Doubts about the rewards and flags that were not read."""
-    dropped = np.count_nonzero(np.nan_to_num(void := rewards[layout.void]))
-    dreamer = f"pass {option('rewards_on_arrival', True)} for Dreamer's layout"
-    if layout.on_arrival and dropped:
-        yield f"left out a non-zero reward on {count(dropped, 'first row')}, which no step led to"
-    elif not layout.on_arrival and "last" in flags:
-        name, first = columns["last"].name, np.cumsum(layout.lengths) - layout.lengths
-        if dropped:
-            yield (
-                f"left out the non-zero reward on {count(dropped, 'row')} marked {name!r}, as RLDS defines; "
-                f"{dreamer}, or {option('truncated', name)} if these rows are steps"
-            )
-        elif (void == 0).any() and not take(rewards, layout.order)[first].any():
-            yield f"{name!r} leaves open which step a reward is for; RLDS's layout was assumed; {dreamer}"
-    read = pd.unique(np.concatenate([layout.end_row, layout.last_row, layout.void]))
-    for role in (role for role in flags if role != "start"):
-        if inside := np.count_nonzero(flags[role]) - np.count_nonzero(flags[role][read]):
-            yield (
-                f"column {columns[role].name!r} is {'0' if role == 'discount' else 'set'} on "
-                f"{count(inside, 'row')} inside episodes; only an episode's end is read, so they cut nothing"
-            )
-
-
-def endings(
-    columns: Columns, flags: Flags, episodes: pd.DataFrame, rewards: np.ndarray, layout: Layout, told: bool
-) -> Iterator[str]:
-    """Doubts about how episodes end, and what follows. `told` says that the user chose an autoreset."""
-    steps, rows = layout.lengths, layout.end_row
+def about(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
+    episodes = reading.tape.episodes
     follows = episodes[[role for role in STREAMS if role in episodes]].assign(_=0).duplicated().to_numpy()
-    ended = sum(flags[role][rows] for role in ENDS if role in flags) > 0
+    for gap in reading.gaps:  # A column called "agent" may hold a position, and so scatter an episode.
+        names = {
+            role: repr(reading.columns[role].name) for role in ("agent", "env") if role in reading.columns
+        }
+        yield gap + remedies.offer(
+            Remedy(role, "", f"{name} does not say whose step a row is", closes_gaps=True)
+            for role, name in names.items()
+        )
+    yield from _void_rewards(reading, remedies)
+    if reading.evidence.kind != "each row":
+        yield from _boundaries(reading, follows, remedies)
+        yield from _first_rewards(reading, follows, remedies)
+
+
+def _void_rewards(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
+    """Doubts about the rewards that were not read."""
+    tape, void = reading.tape, reading.void_rewards
+    dropped = np.count_nonzero(np.nan_to_num(void))
+    if reading.layout.on_arrival and dropped:
+        yield f"left out a non-zero reward on {count(dropped, 'first row')}, which no step led to"
+    elif not reading.layout.on_arrival and "last" in reading.flags:
+        name = reading.columns["last"].name
+        if dropped:
+            offers = remedies.offer([ON_ARRIVAL, Remedy("truncated", name, "these rows are steps")])
+            rows = f"{count(dropped, 'row')} marked {name!r}"
+            yield f"left out the non-zero reward on {rows}, as RLDS defines{offers}"
+        elif (void == 0).any() and not tape.rewards[tape.episodes["start"]].any():
+            offers = remedies.offer([ON_ARRIVAL])
+            yield f"{name!r} leaves open which step a reward is for; RLDS's layout was assumed{offers}"
+
+
+def _boundaries(reading: Interpretation, follows: np.ndarray, remedies: Remedies) -> Iterator[str]:
+    """Doubts about where and how episodes end. `follows` marks those that come after another."""
+    columns, flags = reading.columns, reading.flags
+    steps, rows = reading.layout.lengths, reading.layout.end_row
     if not flags and len(steps) > 2 and steps.max() == 1:
         yield "every episode has one row; if a row is an episode's total, its return is not discounted"
-    repeats = np.flatnonzero((steps == 1) & follows & ended)
+    repeats = np.flatnonzero((steps == 1) & follows & evidence.ended(flags, rows))
     if "step" in columns:  # A count that starts again shows the episode to be real.
         repeats = repeats[columns["step"].array[rows[repeats]] > columns["step"].array[rows[repeats - 1]]]
     if len(repeats) and steps.max() > 1 and not columns.keys() & {"episode", "start"}:
         yield f"the end flag repeats on {count(len(repeats), 'row')}, each taken as an episode of one step"
-    longest = np.count_nonzero(episodes["terminated"][steps == steps.max()])
-    alone = flags.keys() & {"done", "terminated", "truncated", "discount"} == {"done"}
-    if alone and steps.max() > 1 and longest >= max(3, len(steps) / 20):
+    longest = np.count_nonzero(reading.tape.episodes["terminated"][steps == steps.max()])
+    is_done_alone = flags.keys() & {"done", "terminated", "truncated", "discount"} == {"done"}
+    if is_done_alone and steps.max() > 1 and longest >= max(3, len(steps) / 20):
         yield (
             f"{longest:,} episodes end at the longest length, {steps.max():,} steps, and were taken as "
             f"terminated: {columns['done'].name!r} cannot tell that from a time limit; if a column can, name "
             f"it with {option('truncated')}"
         )
-    # Zeros after every end say little if the rows after those hold zeros too.
-    first = episodes["start"].to_numpy()[follows]
-    zeros = np.count_nonzero(rewards[np.minimum(first + 1, len(rewards) - 1)] == 0)
-    unlikely = not rewards[first].any() and ((zeros + 1) / (len(first) + 2)) ** len(first) < 0.1
-    if unlikely and flags and not (told or layout.on_arrival or "last" in flags):
+    if (
+        "step" in reading.evidence.cuts
+        and any(flag.any() for flag in flags.values())
+        and "start" not in flags
+    ):
+        episodes, last = reading.tape.episodes, reading.layout.last_row
+        is_flagged = episodes["terminated"] | evidence.ended(flags, rows) | evidence.ended(flags, last)
+        if unflagged := np.count_nonzero(reading.evidence.cuts["step"][last] & ~is_flagged):
+            yield (
+                f"{columns['step'].name!r} starts again after {count(unflagged, 'row')} with no end flag; "
+                "the episode was taken to be cut short there"
+            )
+    if reading.evidence.kind == "flags" and reading.evidence.cuts.keys() == {"discount"}:
         yield (
-            "every row after an episode's end has a reward of 0, and counts as a step; if these are a vector "
-            f"environment's dummy rows, pass {option('autoreset', 'next-step')}"
+            f"only the zeros of {columns['discount'].name!r} mark episodes, and they cannot show a time "
+            f"limit, so an episode that reached one is joined to the next; if a column shows them, name it "
+            f"with {option('truncated')} or {option('episode')}"
         )
+    if not any(flag.any() for flag in flags.values()) and (offers := remedies.offer(remedies.other_flags())):
+        yield f"no end flag is ever set{offers}"
+
+
+def _first_rewards(reading: Interpretation, follows: np.ndarray, remedies: Remedies) -> Iterator[str]:
+    """Doubts about episodes that all begin with a reward of 0."""
+    if remedies.choices.autoreset or reading.layout.on_arrival or "last" in reading.flags:
+        return
+    rewards, first = reading.tape.rewards, reading.tape.episodes["start"].to_numpy()
+
+    def is_no_accident(rows: np.ndarray) -> bool:
+        """Zeros on these rows say little if the rows after them hold zeros too."""
+        zeros = np.count_nonzero(rewards[np.minimum(rows + 1, len(rewards) - 1)] == 0)
+        return bool(((zeros + 1) / (len(rows) + 2)) ** len(rows) < 0.1)
+
+    if not rewards[first].any():
+        trial = remedies.trial(ON_ARRIVAL) if "step_type" in remedies.columns else None
+        is_suspect = (trial and "step_type" in trial.columns) or (len(first) > 2 and is_no_accident(first))
+        if is_suspect and (offers := remedies.offer([ON_ARRIVAL])):
+            yield f"every episode's first row has a reward of 0, and counts as a step{offers}"
+    elif not rewards[first[follows]].any() and is_no_accident(first[follows]):
+        dummies = Remedy("autoreset", "next-step", "these are a vector environment's dummy rows")
+        if offers := remedies.offer([dummies]):
+            yield f"every row after an episode's end has a reward of 0, and counts as a step{offers}"

@@ -6,12 +6,16 @@ import numpy as np
 import pandas as pd
 
 from returnscan.trajectories import cells
-from returnscan.trajectories.columns import STREAMS, option
+from returnscan.trajectories.columns import STREAMS, Columns, fold
+from returnscan.trajectories.wording import option
 
 # Positions of a table's rows in time order, or None when they are in that order already.
 Order = np.ndarray | None
-Columns = dict[str, pd.Series]  # by role
 Flags = dict[str, np.ndarray]
+
+
+class Unclear(ValueError):
+    """The table does not show its episodes or their order, but an option might."""
 
 
 def take(array: np.ndarray, order: Order) -> np.ndarray:
@@ -59,6 +63,18 @@ def _grouped(key: np.ndarray) -> tuple[Order, np.ndarray]:
     return _argsort(codes), ends
 
 
+def by_labels(columns: Columns, roles: tuple[str, ...] = (*STREAMS, "episode")) -> tuple[Order, np.ndarray]:
+    rows = len(next(iter(columns.values()), ()))
+    return _grouped(_key([columns[role] for role in roles if role in columns], rows))
+
+
+def ids_come_back(columns: Columns) -> bool:
+    """Whether an environment or agent returns to an episode after the rows of another."""
+    order, ends = by_labels(columns, STREAMS)
+    runs = ends | _run_ends(take(cells.labels(columns["episode"]), order))
+    return bool(runs.sum() > by_labels(columns)[1].sum())
+
+
 def _steps(column: pd.Series, unrewarded: np.ndarray) -> np.ndarray:
     """Step numbers. An observation without one comes after every step."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
@@ -76,6 +92,28 @@ def _falls(steps: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Rows after which the step does not rise, other than those marked in `ends`."""
     falls = np.flatnonzero(steps[1:] <= steps[:-1])
     return falls[~ends[falls]]
+
+
+def before_restarts(columns: Columns) -> np.ndarray | None:
+    """The rows after which the step count starts again. None unless it does, and otherwise rises evenly."""
+    column = columns.get("step")
+    if column is None or column.dtype.kind in "mM" or fold(column.name) == "globalstep":
+        return None
+    order, last = by_labels(columns, STREAMS)
+    steps = take(cells.numbers(column), order)
+    falls, rises = _falls(steps, last), np.diff(steps)[~last[:-1]]
+    strides = rises[~(rises <= 0)]
+    if not (rises < 0).any() or not len(strides) or not np.allclose(strides, strides[0], rtol=1e-3):
+        return None
+    if steps.min() not in (0, 1, strides[0]) or (steps[falls + 1] != steps.min()).any():
+        return None
+    # If no step repeats, the rows may as well be one episode in a ring buffer.
+    table = pd.DataFrame({"stream": np.cumsum(last) - last, "step": steps}, copy=False)
+    if len(falls) <= np.count_nonzero(last) and not table.duplicated().any():
+        return None
+    restarts = np.zeros(len(steps), bool)
+    restarts[falls if order is None else order[falls]] = True
+    return restarts
 
 
 def _counts_again(steps: np.ndarray, falls: np.ndarray, groups: np.ndarray, ends: np.ndarray) -> bool:
@@ -98,13 +136,15 @@ def _sorted(column: pd.Series, steps: np.ndarray, order: Order, ends: np.ndarray
     order = by_step if order is None else order[by_step]
     if len(repeats := _falls(steps[order], ends)):
         row = int(order[repeats + 1].min())
-        cells.refuse(column, row, problem if np.isfinite(steps[row]) else "the step is missing")
+        if not np.isfinite(steps[row]):
+            cells.refuse(column, row, "the step is missing")
+        raise Unclear(cells.about(column, row, problem))
     return order
 
 
-def _gap(column: pd.Series, steps: np.ndarray, order: Order, ends: np.ndarray) -> list[str]:
+def gap(column: pd.Series, unrewarded: np.ndarray, order: Order, ends: np.ndarray) -> list[str]:
     """A doubt, if the steps inside episodes do not rise evenly."""
-    steps = take(steps, order)
+    steps = take(_steps(column, unrewarded), order)
     if ends.all():
         return []
     first = int(ends.argmin())
@@ -135,62 +175,44 @@ def _stepless(columns: Columns, flags: Flags, unrewarded: np.ndarray) -> np.ndar
     return stepless
 
 
+def flagged_ends(
+    columns: Columns, flags: Flags, unrewarded: np.ndarray, on_arrival: bool, order: Order, groups: np.ndarray
+) -> np.ndarray:
+    """In time order, the rows that end an episode: the last of each group, and those that the flags mark."""
+    ends = groups.copy()
+    for role, flag in flags.items():
+        ends |= np.roll(take(flag, order), -1) if role == "start" else take(flag, order)
+    if not on_arrival:  # There, an empty row after an end is the next episode's first.
+        ends |= np.roll(ends & ~groups, 1) & take(_stepless(columns, flags, unrewarded), order)
+    # A row with no reward is no episode on its own: it is the final observation of the one before.
+    lone = take(unrewarded & ~flags["start"] if "start" in flags else unrewarded, order) & ends
+    ends[:-1] &= groups[:-1] | ~lone[1:]
+    return ends
+
+
 def split(
-    columns: Columns,
-    flags: Flags,
-    unrewarded: np.ndarray,
-    on_arrival: bool,
-    single_episode: bool,
-    trust_order: bool,
-) -> tuple[Order, np.ndarray, list[str]]:
-    """The rows' time order, a flag in that order on each episode's last row, and any doubts."""
-    labelled = "episode" in columns
-    keys = [columns[role] for role in (*STREAMS, "episode") if role in columns]
-    order, groups = _grouped(_key(keys, len(unrewarded)))
-
-    def flagged_ends(order: Order) -> np.ndarray:
-        ends = groups.copy()
-        for role, flag in flags.items():
-            ends |= np.roll(take(flag, order), -1) if role == "start" else take(flag, order)
-        if not on_arrival:  # There, an empty row after an end is the next episode's first.
-            ends |= np.roll(ends & ~groups, 1) & take(_stepless(columns, flags, unrewarded), order)
-        # A row with no reward is no episode on its own: it is the final observation of the one before.
-        lone = take(unrewarded & ~flags["start"] if "start" in flags else unrewarded, order) & ends
-        ends[:-1] &= groups[:-1] | ~lone[1:]
-        return ends
-
-    by_flags = not (labelled or single_episode)
-    ends = flagged_ends(order) if by_flags else groups
+    columns: Columns, flags: Flags, unrewarded: np.ndarray, on_arrival: bool, single_episode: bool
+) -> tuple[Order, np.ndarray]:
+    """The rows' time order, and a flag in that order on each episode's last row."""
+    order, groups = by_labels(columns)
     if single_episode and np.count_nonzero(groups) > 1:
         second = position(int(groups.argmax()) + 1, order)
+        keys = (columns[role] for role in (*STREAMS, "episode") if role in columns)
         column = next(key for key in keys if key.iloc[second] != key.iloc[0])
         cells.refuse(column, second, f"{{}} starts another episode; drop {option('single_episode', True)}")
-
+    by_flags = not ("episode" in columns or single_episode)
+    ends = flagged_ends(columns, flags, unrewarded, on_arrival, order, groups) if by_flags else groups
     if "step" not in columns:
-        if labelled and order is not None and not trust_order:
-            # Interleaved or shuffled? Only flags that all fall on the episodes' edges rule out a shuffle.
-            confirmed = any(flag.any() for flag in flags.values()) and (flagged_ends(order) == ends).all()
-            if not confirmed:
-                back = order[1:][(np.diff(order) != 1) & ~ends[:-1]].min()
-                cells.refuse(
-                    columns["episode"],
-                    int(back),
-                    f"episode {{}} comes back after other rows, and no column gives the order; name one with "
-                    f"{option('step')}, or pass {option('step', '')} if rows are in order and ids unique",
-                )
-        return order, ends, []
+        return order, ends
 
     steps = _steps(columns["step"], unrewarded)
     in_order = take(steps, order)
     falls = _falls(in_order, groups)
-    if len(falls) and not (by_flags and _counts_again(in_order, falls, groups, ends)):
-        problem = "step {} is repeated " + (
-            "where no flag ends an episode" if by_flags else "within an episode"
-        )
-        remedy = f"; name what tells these rows apart with {option('env')}, or another {option('step')}"
-        order = _sorted(columns["step"], steps, order, groups, problem + remedy)
-        ends = flagged_ends(order) if by_flags else groups
-    return order, ends, _gap(columns["step"], steps, order, ends)
+    if not len(falls) or "step" in flags or (by_flags and _counts_again(in_order, falls, groups, ends)):
+        return order, ends
+    where = "where no flag ends an episode" if by_flags else "within an episode"
+    order = _sorted(columns["step"], steps, order, groups, f"step {{}} is repeated {where}")
+    return order, flagged_ends(columns, flags, unrewarded, on_arrival, order, groups) if by_flags else groups
 
 
 class Layout(NamedTuple):

@@ -1,5 +1,6 @@
 """Reading a trajectory file, or a folder of them, in any supported format."""
 
+import json
 import os
 import re
 import warnings
@@ -14,14 +15,17 @@ import pyarrow as pa
 from tqdm import tqdm
 
 from returnscan.trajectories import alignment, folders
-from returnscan.trajectories.columns import ROLES, check_names, fold, listing, role_of
+from returnscan.trajectories.columns import ROLES, check_names, fold, role_of
 from returnscan.trajectories.formats import arrays, arrow, delimited, jsonl, text
+from returnscan.trajectories.frames import naming, to_tape
 from returnscan.trajectories.source import MAX_BYTES, Part, Reading
 from returnscan.trajectories.structure import Structure
-from returnscan.trajectories.tape import Tape, naming, to_tape
+from returnscan.trajectories.tape import Tape
+from returnscan.trajectories.wording import listing
 
 _DAMAGE = (EOFError, KeyError, OSError, RuntimeError, pa.ArrowException, zipfile.BadZipFile, zlib.error)
 _CHOICES = ("keep", "max_bytes", "encoding", "decimal", "time_axis", "episode_per_file", "verbatim")
+_LAYOUT = ("rewards_on_arrival", "single_episode", "episode_per_row", "autoreset")
 _BINARY = {
     "parquet": arrow.read_parquet,
     "arrow": arrow.read_ipc,
@@ -68,6 +72,14 @@ def _tables(path: Path, reading: Reading) -> Iterator[tuple[Part, dict[str, Any]
                     yield part._replace(fields={}, file=file), table
 
 
+def _minari_steps(file: Path) -> Any:
+    """How many steps Minari says that the episode in this file has, or None."""
+    try:
+        return json.loads(file.with_name("metadata.json").read_bytes())["total_steps"]
+    except (OSError, ValueError, KeyError, TypeError):  # Other programs write files of that name too.
+        return None
+
+
 def _table(path: Path, reading: Reading) -> tuple[pd.DataFrame, str | None]:
     """The table, indexed by the files' own row numbers, and the column for episodes if none marks them."""
     found = list(_tables(path, reading))
@@ -78,10 +90,12 @@ def _table(path: Path, reading: Reading) -> tuple[pd.DataFrame, str | None]:
     parts = [part for part, _ in found]
     if (frame := alignment.join(parts, [table for _, table in found], reading)).empty:
         return frame, None
-    structure, minari = Structure(frame, parts, reading), (path / parts[0].file).with_name("metadata.json")
-    one_fewer = f'"total_steps": {structure.sizes[0] - 1},'.encode()
-    structure.void_final_rows(declared=minari.is_file() and one_fewer in minari.read_bytes())
+    structure = Structure(frame, parts, reading)
+    structure.void_final_rows(declared=_minari_steps(path / parts[0].file) == structure.sizes[0] - 1)
     sequence = structure.label()
+    if path.is_dir():
+        sizes = pd.Series(structure.sizes).groupby([[part.file for part in parts]], sort=False).sum()
+        reading.splits["episode_per_file", True] = sizes.tolist()
     if all(part.rows is not None for part in parts):
         rows = [p.rows.repeat(p.lengths) if len(p.rows) == len(p.lengths) else p.rows for p in parts]
         frame.index = rows[0].append(rows[1:])
@@ -109,7 +123,8 @@ def _load(path: str | os.PathLike[str], **options: Any) -> tuple[pd.DataFrame, l
         "notes": list(dict.fromkeys(reading.notes)),
         "doubts": list(reading.doubts),
         "sequence": sequence,
-        "folder": source.is_dir(),
+        "splits": reading.splits,
+        "from_file_names": reading.from_file_names,
     }
     return frame, [name for name in frame if reading.keeps(name) or name == sequence]
 
@@ -146,7 +161,7 @@ def read(
 
 
 def load_tape(path: str | os.PathLike[str], **options: Any) -> tuple[pd.DataFrame, Tape]:
-    layout = {name: options.pop(name, None) for name in ("rewards_on_arrival", "single_episode", "autoreset")}
+    layout = {name: options.pop(name, None) for name in _LAYOUT}
     frame, kept = _load(path, **options)
     return frame[kept], to_tape(frame, **layout, **{name: options[name] for name in options if name in ROLES})
 

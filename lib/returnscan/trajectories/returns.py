@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from returnscan import discounted_return, gae
-from returnscan.trajectories.columns import listing, option
-from returnscan.trajectories.tape import Tape, naming, to_tape
+from returnscan.trajectories.frames import naming, to_tape
+from returnscan.trajectories.tape import Tape
+from returnscan.trajectories.wording import listing, option
 
 LAM = 0.95
 # Steps per call. Blocks of one size share a compiled program and stay in the cache.
@@ -109,6 +110,7 @@ def add_returns(
     method: str = "auto",
     rewards_on_arrival: bool = False,
     single_episode: bool = False,
+    episode_per_row: bool = False,
     autoreset: str | None = None,
     **names: Any,
 ) -> pd.DataFrame:
@@ -125,12 +127,13 @@ def add_returns(
         method: how the scan runs, as for the estimators.
         rewards_on_arrival: a row holds the reward for reaching it, not for leaving it.
         single_episode: all rows are one episode.
+        episode_per_row: each row is a whole episode, as in a bandit's log.
         autoreset: "next-step" if the row after each episode's end is a dummy, as Gymnasium's are.
         **names: the column for a role, such as `reward="r_ext"`, or "" to use none.
     """
     check_factors(gamma, lam)
     names |= {"rewards_on_arrival": rewards_on_arrival, "single_episode": single_episode}
-    tape = to_tape(frame, autoreset=autoreset, **names)
+    tape = to_tape(frame, episode_per_row=episode_per_row, autoreset=autoreset, **names)
     for doubt in tape.doubts:
         warnings.warn(doubt, stacklevel=2)
     return with_returns(frame, tape, gamma, lam, method, prefix)

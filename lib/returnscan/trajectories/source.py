@@ -9,12 +9,12 @@ import numpy as np
 from natsort import natsorted
 
 from returnscan.trajectories import columns
-from returnscan.trajectories.columns import Names, fold, option, role_of
+from returnscan.trajectories.columns import Names, fold, role_of
+from returnscan.trajectories.wording import option
 
 MAX_BYTES = 2 << 30
 NOT_SCALAR = "not one number or text per step"
 SINGLE = -1  # the count of a cell that stands alone, not in a list
-_TELLING = (columns.OFFSETS, columns.LENGTHS, columns.FINAL_VALUE, columns.LIKE_AN_END)
 EPISODE_NAME = re.compile(r"(?i)(?:.*[/_ -])?(?:episode|ep|demo|traj|trajectory)[_ -]?([0-9]+)")
 
 
@@ -36,6 +36,7 @@ class Part(NamedTuple):
     group: str = ""
     rows: Any = None  # an index of the file's own numbers, for each step or each sequence
     file: str = ""  # within a folder
+    is_closed: bool = False  # A field says how each sequence ends, or gives the value after it.
 
     @property
     def name(self) -> str:
@@ -60,11 +61,22 @@ def holders(paths: Collection[str], separator: str, names: Names) -> set[str]:
 
 def grouped(fields: dict[str, Any], tops: set[str]) -> dict[str, dict[str, Any]]:
     """Each of the `holders`' fields under their short names, beside those that are outside them all."""
-    outside = {name: field for name, field in fields.items() if not name.startswith(tuple(tops))}
-    return {
-        top[:-1]: outside | {name[len(top) :]: fields[name] for name in fields if name.startswith(top)}
-        for top in natsorted(tops)
-    }
+    depth, outside = min(tops).count("."), {}
+    inside: dict[str, dict[str, Any]] = {top: {} for top in natsorted(tops)}
+    for name, field in fields.items():
+        short = name.split(".", depth)[-1]
+        if (top := name[: len(name) - len(short)]) in inside:
+            inside[top][short] = field
+        else:
+            outside[name] = field
+    return {top[:-1]: outside | own for top, own in inside.items()}
+
+
+def _is_telling(name: str) -> bool:
+    """Whether a column with no role may still say something about the episodes."""
+    patterns = (columns.OFFSETS, columns.LENGTHS, columns.FINAL_VALUE)
+    is_structure = any(pattern.fullmatch(fold(name)) for pattern in patterns)
+    return is_structure or any(columns.might_be(role, name) for role in columns.SUGGESTIVE)
 
 
 @dataclasses.dataclass
@@ -86,6 +98,9 @@ class Reading:
     notes: list[str] = dataclasses.field(default_factory=list)
     doubts: dict[str, None] = dataclasses.field(default_factory=dict)
     seen: dict[str, None] = dataclasses.field(default_factory=dict)
+    # For options that were not given, the lengths of the episodes that they would make.
+    splits: dict[tuple[str, Any], list[int]] = dataclasses.field(default_factory=dict)
+    from_file_names: str | None = None  # the column that was added on their word alone
 
     def __post_init__(self) -> None:
         self.keep = [self.keep] if isinstance(self.keep, str) else self.keep
@@ -102,7 +117,7 @@ class Reading:
 
     def wants(self, name: str) -> bool:
         self.seen[name] = None
-        return self.keeps(name) or any(pattern.fullmatch(fold(name)) for pattern in _TELLING)
+        return self.keeps(name) or _is_telling(name)
 
     def expect(self, size: int) -> None:
         if self.unpacked + size > self.max_bytes:

@@ -1,16 +1,14 @@
 """A table of logged rows as a tape: episodes end to end, in the estimators' convention."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from returnscan.trajectories import cells, doubts, episodes, voids
-from returnscan.trajectories.columns import ROLES, Names, check_names, columns_of, count, fold, listing
-from returnscan.trajectories.episodes import Columns, Flags, Layout, Order, position, take
+from returnscan.trajectories import cells, evidence
+from returnscan.trajectories.columns import ROLES, STREAMS, Columns
+from returnscan.trajectories.episodes import Flags, Layout, Order, position, take
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -29,7 +27,8 @@ class Tape:
     columns: dict[str, Any]
     """The column taken for each role."""
     episodes: pd.DataFrame
-    """A row per episode: its labels, `start` on the tape, `steps`, `terminated` and `bootstrapped`."""
+    """A row per episode: its labels, `start` on the tape, `steps`, `terminated`, `bootstrapped`, and
+    `unfinished` if the log stops in it."""
     notes: tuple[str, ...]
     """What was taken for what, and what was found, in plain lines."""
     doubts: tuple[str, ...]
@@ -45,17 +44,6 @@ class Tape:
         return f"<Tape of {len(self.rewards):,} steps in {len(self.episodes):,} episodes>"
 
 
-@contextlib.contextmanager
-def naming(source: object) -> Iterator[None]:
-    """Start the message of any ValueError with the file it is about."""
-    try:
-        yield
-    except ValueError as error:
-        if source is None:
-            raise
-        raise ValueError(f"{source}: {' '.join(str(error).splitlines())}") from error
-
-
 def _finite(column: pd.Series, numbers: np.ndarray, order: Order, role: str) -> np.ndarray:
     numbers = take(numbers, order)
     if not (finite := np.isfinite(numbers)).all():
@@ -63,30 +51,6 @@ def _finite(column: pd.Series, numbers: np.ndarray, order: Order, role: str) -> 
         problem = f"the {role} is missing inside an episode" if np.isnan(numbers[at]) else "{} is not finite"
         cells.refuse(column, position(at, order), problem)
     return numbers
-
-
-def _flags(columns: Columns, unrewarded: np.ndarray, named: bool) -> Flags:
-    flags = {
-        # Gym writes TimeLimit.truncated only on the step that reaches the limit.
-        role: cells.flags(column, "timelimit" in fold(column.name) or unrewarded)
-        for role, column in columns.items()
-        if ROLES[role].kind == "flag"
-    }
-    if (discount := columns.pop("discount", None)) is not None and (named or "terminated" not in flags):
-        with contextlib.suppress(*() if named else [ValueError]):
-            zero = (factors := cells.numbers(discount)) == 0
-            others = factors[np.abs(factors) > 0]  # A shop's discounts are small, or per cent.
-            if named or (zero.any() and others.size and others.min() >= 0.5 and others.max() <= 1):
-                columns["discount"], flags["discount"] = discount, zero & ~unrewarded
-    return flags
-
-
-def _cutting(columns: Columns, flags: Flags) -> Flags:
-    """The flags that say where episodes end. The others say only how."""
-    if "done" in flags and fold(columns["done"].name) == "episodeterminals":
-        return {role: flags[role] for role in flags.keys() - {"terminated", "discount"}}
-    complete = flags.keys() & {"done", "start", "last"}
-    return {role: flag for role, flag in flags.items() if role != "discount" or not complete}
 
 
 def _terminated(flags: Flags, layout: Layout) -> np.ndarray:
@@ -126,58 +90,22 @@ def _values(
     return values, next_values, bootstrapped
 
 
-def to_tape(
-    frame: pd.DataFrame,
-    *,
-    rewards_on_arrival: bool = False,
-    single_episode: bool = False,
-    autoreset: str | None = None,
-    **names: Any,
+def _unfinished(table: pd.DataFrame, flags: Flags, layout: Layout) -> np.ndarray:
+    """Which episodes the log stops in: no flag ends them, and either one would have or none comes after."""
+    flagged = evidence.ended(flags, layout.end_row) | evidence.ended(flags, layout.last_row)
+    is_followed = table[[role for role in STREAMS if role in table]].assign(_=0).duplicated(keep="last")
+    would_be_flagged = bool(flags.keys() & {"truncated", "last"})
+    return ~flagged & ~table["terminated"].to_numpy() & (would_be_flagged | ~is_followed.to_numpy())
+
+
+def build(
+    columns: Columns, flags: Flags, rewards: np.ndarray, layout: Layout, finals: Any, episode_per_row: bool
 ) -> Tape:
-    """Find the episodes in `frame` and lay their steps end to end. The options are those of `add_returns`."""
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"frame must be a pandas DataFrame, got {type(frame).__name__}; read(path) gives one")
-    if autoreset not in (None, *voids.AUTORESETS):
-        raise ValueError(f"autoreset must be {' or '.join(map(repr, voids.AUTORESETS))}, got {autoreset!r}")
-    names, origin = check_names(names), frame.attrs.get("returnscan", {})
-    with naming(origin.get("source")):
-        columns = columns_of(frame, names, origin, doubted := list(origin.get("doubts", ())))
-        if len(frame) == 0:
-            raise ValueError("there are no rows")
-        columns, kept, finals = voids.without(columns, "mask" in names, autoreset, doubted)
-        rewards = cells.numbers(columns["reward"])
-        flags = _flags(columns, unrewarded := np.isnan(rewards), "discount" in names)
-        if not (flags or single_episode or "episode" in columns):
-            sequences = _sequences(frame, columns, origin, doubted)
-            columns["episode"] = sequences if kept is None else sequences.iloc[kept]
-        # Under a label from the file's structure, agents and environments may take turns.
-        added = "episode" in columns and columns["episode"].name == origin.get("sequence")
-        in_order = names.get("step") == "" or (added and bool(columns.keys() & {"env", "agent"}))
-        choices = bool(rewards_on_arrival), single_episode, in_order
-        order, is_last, gaps = episodes.split(columns, _cutting(columns, flags), unrewarded, *choices)
-        layout = episodes.lay_out(order, is_last, unrewarded, flags, bool(rewards_on_arrival))
-        tape = _tape(columns, flags, rewards, layout, finals)
-    doubted += [*gaps, *doubts.unread(columns, flags, rewards, layout)]
-    doubted += doubts.endings(columns, flags, tape.episodes, tape.rewards, layout, bool(autoreset))
-    if not any(flag.any() for flag in flags.values()) and (hint := doubts.unused_flags(frame, columns)):
-        doubted.append(f"no end flag is ever set, while {hint}")
-    notes = (*origin.get("notes", ()), *_describe(tape, len(frame), layout, kept, origin.get("left_out", {})))
-    rows = layout.order if kept is None else take(kept, layout.order)
-    return dataclasses.replace(tape, notes=notes, doubts=(*doubted,), _order=rows)
-
-
-def _sequences(frame: pd.DataFrame, columns: Columns, origin: Names, doubted: list[str]) -> pd.Series:
-    """Where no column marks episodes, each of the source's sequences is one."""
-    if origin.get("sequence") not in frame:
-        raise doubts.no_episodes(frame, columns, origin)
-    if origin["sequence"] not in ("env_id", "sequence"):
-        doubted.append("no column marks episodes, so each file or group was taken as one")
-    return frame[origin["sequence"]]
-
-
-def _tape(columns: Columns, flags: Flags, rewards: np.ndarray, layout: Layout, finals: Any) -> Tape:
+    """The tape, as yet with no notes, doubts or order of rows."""
     if len(layout.lengths) == 0:
         raise ValueError(f"column {columns['reward'].name!r} holds no step's reward")
+    if episode_per_row and not flags.keys() & {"terminated", "done", "discount"}:
+        flags = flags | {"done": np.ones(len(rewards), bool)}
     rewards = _finite(columns["reward"], rewards, layout.reward_order, "reward")
     terminated, ends = _terminated(flags, layout), np.cumsum(layout.lengths) - 1
     values, next_values, bootstrapped = _values(columns, layout, terminated, finals)
@@ -186,26 +114,8 @@ def _tape(columns: Columns, flags: Flags, rewards: np.ndarray, layout: Layout, f
         | {"start": ends - layout.lengths + 1, "steps": layout.lengths}
         | {"terminated": terminated, "bootstrapped": bootstrapped}
     )
+    table["unfinished"] = _unfinished(table, flags, layout)
     is_terminated, is_truncated = np.zeros((2, len(rewards)), bool)
     is_terminated[ends], is_truncated[ends] = terminated, ~terminated
     taken = {role: column.name for role, column in columns.items()}
     return Tape(rewards, values, next_values, is_terminated, is_truncated, taken, table, (), (), None)
-
-
-def _describe(tape: Tape, rows: int, layout: Layout, kept: Order, left_out: dict[str, str]) -> Iterator[str]:
-    yield "columns: " + ", ".join(f"{role} = {name!r}" for role, name in tape.columns.items())
-    for reason in dict.fromkeys(left_out.values()):
-        yield f"left out ({reason}): {listing(name for name in left_out if left_out[name] == reason)}"
-    if kept is not None:
-        yield f"{count(rows - len(kept), 'padding or dummy row')} with no return"
-    if "last" in tape.columns and not layout.on_arrival:
-        yield f"beside {tape.columns['last']!r}, a reward is assumed to be in its action's row, as in RLDS"
-    steps, terminated, bootstrapped = map(int, tape.episodes[["steps", "terminated", "bootstrapped"]].sum())
-    others = (rows if kept is None else len(kept)) - steps
-    observations = f", and {count(others, 'observation row')} with no return" if others else ""
-    yield f"{count(len(tape.episodes), 'episode')}, {count(steps, 'step')}{observations}"
-    unmarked = not tape.columns.keys() & {"terminated", "done", "discount"}
-    yield (
-        f"{terminated:,} terminated, {bootstrapped:,} cut short and bootstrapped, "
-        f"{len(tape.episodes) - terminated - bootstrapped:,} cut short with no value to bootstrap from"
-    ) + " (no column marks terminations)" * unmarked

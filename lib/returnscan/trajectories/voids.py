@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from returnscan.trajectories import cells
-from returnscan.trajectories.columns import ENDS, STREAMS, USUAL_ROLE, count, fold, option
-from returnscan.trajectories.episodes import Columns
+from returnscan.trajectories.columns import ENDS, STREAMS, USUAL_ROLE, Columns, fold
+from returnscan.trajectories.evidence import Choices
+from returnscan.trajectories.wording import count, option
 
 AUTORESETS = ("same-step", "next-step")
 
@@ -34,13 +35,14 @@ def _padding(columns: Columns, named: bool, doubts: list[str]) -> np.ndarray | N
         if any((flag != real).all() for flag in (*flags.values(), ended)):
             return None
         zero = ~real * (1 + columns["reward"].isna().to_numpy())  # A step and its observation are no run.
-        if at_edges and (~real & (zero == _by(columns, by, zero).shift().to_numpy())).any():
+        is_run = at_edges and (~real & (zero == _by(columns, by, zero).shift().to_numpy())).any()
+        if is_run and columns["reward"][~real].nunique() <= 1:  # Padding holds one filler.
             return ~real
         # One final zero reads both ways. Padding evens out lengths; "masks" is usually not done.
         even = gaps["size"].nunique() == 1 and gaps["sum"].min() == 0
         final = (real | trailing & (seen > 0)).all() and fold(mask.name) != "masks"
-        if final and (even or (real | after_end).all()):
-            remedy = f"if it means not done, pass {option('mask', '')}"
+        if is_run or (final and (even or (real | after_end).all())):
+            remedy = f"if it means something else, such as not done, pass {option('mask', '')}"
             doubts.append(f"column {mask.name!r} was taken to mark padding; {remedy}")
             return ~real
         if not ((real | ended).all() or (real | after_end | (seen == 0)).all()):
@@ -49,7 +51,7 @@ def _padding(columns: Columns, named: bool, doubts: list[str]) -> np.ndarray | N
     return None
 
 
-def _dummies(columns: Columns, doubts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+def _dummies(columns: Columns, conflicts: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """The rows that follow an end flag, and on each flagged row its dummy's value: the final state's."""
     if "start" in columns and USUAL_ROLE.get(fold(columns["start"].name)) in ENDS:  # stored a row late
         late = columns.pop("start")
@@ -62,24 +64,24 @@ def _dummies(columns: Columns, doubts: list[str]) -> tuple[np.ndarray, np.ndarra
     ended, reward = np.any(flags, axis=0), columns["reward"]
     dummy = _by(columns, STREAMS, ended).shift(fill_value=False).to_numpy()
     if odd := np.count_nonzero(dummy & (ended | (np.nan_to_num(cells.numbers(reward)) != 0))):
-        doubts.append(f"left out {count(odd, 'row')} with a reward or an end flag, which no dummy row has")
+        conflicts.append(f"left out {count(odd, 'row')} with a reward or an end flag, which no dummy row has")
     values = cells.numbers(columns["value"]) if "value" in columns else np.full(len(dummy), np.nan)
     return dummy, _by(columns, STREAMS, values).shift(-1).where(ended).to_numpy()
 
 
 def without(
-    columns: Columns, mask_named: bool, autoreset: str | None, doubts: list[str]
+    columns: Columns, choices: Choices, doubts: list[str], conflicts: list[str]
 ) -> tuple[Columns, np.ndarray | None, np.ndarray | None]:
     """The columns without such rows, the positions of the others, and the final values from dummy rows."""
     kept, finals = None, None
-    if "mask" in columns and (padding := _padding(columns, mask_named, doubts)) is not None:
+    if "mask" in columns and (padding := _padding(columns, "mask" in choices.names, doubts)) is not None:
         if not len(kept := np.flatnonzero(~padding)):
             raise ValueError(f"column {columns['mask'].name!r} masks every row")
         columns = {role: column.iloc[kept] for role, column in columns.items()}
     else:
         columns.pop("mask", None)
-    if autoreset == "next-step":
-        dummy, finals = _dummies(columns, doubts)
+    if choices.autoreset == "next-step":
+        dummy, finals = _dummies(columns, conflicts)
         kept, finals = np.flatnonzero(~dummy) if kept is None else kept[~dummy], finals[~dummy]
         columns = {role: column[~dummy] for role, column in columns.items()}
     return columns, kept, finals

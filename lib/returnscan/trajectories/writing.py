@@ -22,13 +22,15 @@ from xopen import xopen
 
 from returnscan.trajectories import folders
 
-_BARE = r"^(?i:[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|true|false|nan|-?inf)$"
+_HARMLESS = r"^(?i:[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|-inf)$"  # numbers, with either decimal mark
+# Text that needs no quotes. 007 and +49 keep theirs, since as numbers they would lose a character.
+_BARE = r"^(?i:-?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[+-]?\d+)?|true|false|nan|-?inf)$"
 
 
 def _inert(text: Any) -> Any:
     """An apostrophe before any text that a spreadsheet would run as a formula."""
     guarded = pc.replace_substring_regex(text, r"^(\s*[=+\-@]|[\t\r])", r"'\1")
-    return pc.if_else(pc.match_substring_regex(text, _BARE), text, guarded)
+    return pc.if_else(pc.match_substring_regex(text, _HARMLESS), text, guarded)
 
 
 def _batches(frame: pd.DataFrame) -> list[pa.RecordBatch]:
@@ -104,7 +106,8 @@ def _write_npz(frame: pd.DataFrame, path: Path, max_bytes: float) -> None:
 
 
 def _write_hdf5(frame: pd.DataFrame, path: Path, max_bytes: float) -> None:
-    with h5py.File(path, "w", track_order=True) as file:
+    # The file is built in memory, since the HDF5 library crashes if a disk fills while it writes.
+    with h5py.File(image := io.BytesIO(), "w", track_order=True) as file:
         for name, column in frame.items():
             array = _array(column)
             dtype = h5py.string_dtype() if array.dtype == object else array.dtype
@@ -114,6 +117,7 @@ def _write_hdf5(frame: pd.DataFrame, path: Path, max_bytes: float) -> None:
                     stored[rows] = array[rows]
             except (TypeError, ValueError) as error:  # as for loss beside loss/actor, since / makes a group
                 raise ValueError(f"HDF5 cannot hold column {name!r} ({error}); write .parquet") from None
+    path.write_bytes(image.getbuffer())
 
 
 def _write_text(frame: pd.DataFrame, path: Path, max_bytes: float) -> None:
@@ -147,13 +151,16 @@ def replacing(out: Path) -> Iterator[Path]:
 def writer(out: Path, source: Path, max_bytes: float) -> Callable[[pd.DataFrame], None]:
     """A function that writes a table to `out`. A bad destination is refused now, before any work."""
     write, order = _WRITERS.get(form := folders.format_of(out)), list(folders.FORMATS)
-    if out.exists() and source.exists() and out.samefile(source):
-        raise ValueError(f"{out}: is the input, which is never overwritten; choose another name")
+    shards = folders.shards(source)[0] if source.is_dir() else {"": {}}
+    if out.exists() and any((source / shard).exists() and out.samefile(source / shard) for shard in shards):
+        raise ValueError(
+            f"{out}: is the input or a part of it, which is never overwritten; choose another name"
+        )
     if write is None or out.suffix.lower() in (folders.COMPRESSED if write is not _write_text else [".zip"]):
         known = ".parquet, .npz, .h5, or .csv, .tsv or .jsonl, which may add .gz, .bz2, .xz or .zst"
         raise ValueError(f"{out}: unknown output type; use {known}")
-    shards = folders.shards(source)[0] if source.resolve() in out.resolve().parents else ()
-    if shards and order.index(str(form)) <= order.index(str(folders.format_of(Path(min(shards))))):
+    is_inside = source.resolve() in out.resolve().parents
+    if is_inside and order.index(str(form)) <= order.index(str(folders.format_of(Path(min(shards))))):
         raise ValueError(f"{out}: would become a shard of the input; choose another folder")
     if (out.exists() and not out.is_file()) or not out.resolve().parent.is_dir():
         problem = "is a folder, or no plain file" if out.exists() else "its folder does not exist"

@@ -15,8 +15,9 @@ import pyarrow as pa
 from natsort import natsorted
 
 from returnscan.trajectories import columns
-from returnscan.trajectories.columns import find, fold, kind_of, option, role_of
+from returnscan.trajectories.columns import find, fold, kind_of, role_of
 from returnscan.trajectories.source import EPISODE_NAME, NOT_SCALAR, SINGLE, Field, Part, Reading, holders
+from returnscan.trajectories.wording import option
 
 _SUFFIXED = re.compile(r"^(.+?)_([0-9]+)((?:_[0-9]+)*)$")  # rewards_3 becomes _3/rewards
 
@@ -28,8 +29,12 @@ class _Stored(NamedTuple):
     itemsize: int
     load: Callable[[], Any]
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
     def cells(self, reading: Reading, time_axis: int | None = None) -> pa.Array:
-        reading.spend(math.prod(self.shape) * self.itemsize)
+        reading.spend(self.size)
         array = self.load().ravel("F" if time_axis == 0 else "C")
         if array.dtype.kind in "SO":
             return pa.array([text.decode(errors="replace") for text in array], pa.string())
@@ -44,30 +49,70 @@ def _squeezed(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
     return _squeezed(shape[:-1], axis) if len(shape) > axis + 1 and shape[-1] == 1 else shape
 
 
-def _split(arrays: dict[str, _Stored], steps: int, flagged: bool, reading: Reading) -> np.ndarray | None:
+def _lengths(edges: np.ndarray, steps: int) -> np.ndarray | None:
+    """The lengths between these offsets, or None if they are no offsets."""
+    if edges.dtype.kind not in "iu" and edges.size:
+        return None
+    lengths = np.diff(edges.astype(int), prepend=0, append=steps)
+    return lengths[lengths > 0] if (lengths >= 0).all() and (lengths[1:-1] > 0).all() else None
+
+
+def _exclusive(name: str, ends: np.ndarray, steps: int, flags: list[_Stored], reading: Reading) -> np.ndarray:
+    """Ends as the rows after the last. They may name the last rows themselves, which the flags can show."""
+    if not ends.size or ends.max() >= steps:
+        return ends
+    ended = np.zeros(steps, bool)
+    for flag in flags:
+        reading.expect(flag.size)
+        ended |= flag.load().ravel() == 1
+    if ended[ends].sum() > ended[ends[ends > 0] - 1].sum():
+        return ends + 1
+    if ends[-1] == steps - 1 and not ended[ends[-1] - 1]:
+        reading.doubt(
+            f"{name!r} was taken to hold the row after each episode, which leaves a last episode of one "
+            "step; if it holds each episode's last row, save it with 1 added"
+        )
+    return ends
+
+
+def _split(
+    arrays: dict[str, _Stored], stepwise: list[str], steps: int, reading: Reading
+) -> np.ndarray | None:
     """The episodes' lengths, if an array holds them or their offsets. That array is taken out."""
+    is_flagged = any(kind_of(name, reading.names) == "flag" for name in stepwise)
     for name, array in arrays.items():
-        base, given = fold(name.rpartition("/")[2]), role_of(name, reading.names) == "start"
-        sizes = columns.LENGTHS.fullmatch(base)
-        plain = not base.startswith("episode")  # Beside flags, a mere "indices" may be anything.
-        if not (given or ((sizes or columns.OFFSETS.fullmatch(base)) and not (plain and flagged))):
+        if len(_squeezed(array.shape, 0)) != 1 or array.shape[0] >= steps:
             continue
-        if len(_squeezed(array.shape, 0)) == 1 and array.shape[0] < steps:
-            cells = np.asarray(array.cells(reading))
-            if cells.dtype.kind in "iu" or not cells.size:
-                edges = np.cumsum(cells) if sizes else cells
-                lengths = np.diff(edges.astype(int), prepend=0, append=steps)
-                if (lengths >= 0).all() and (lengths[1:-1] > 0).all() and not (sizes and lengths[-1]):
-                    reading.notes.append(f"the episodes' {'lengths' if sizes else 'offsets'} are in {name!r}")
-                    del arrays[name]
-                    return lengths[lengths > 0]
+        base = fold(name.rpartition("/")[2])
+        holds_lengths, is_given = columns.LENGTHS.fullmatch(base), role_of(name, reading.names) == "start"
+        # Beside flags, a mere "indices" may be anything.
+        is_known = (holds_lengths or columns.OFFSETS.fullmatch(base)) and (
+            base.startswith("episode") or not is_flagged
+        )
+        if not (is_given or is_known or (reading.wants(name) and not is_flagged)):
+            continue
+        edges = np.asarray(array.cells(reading))
+        if holds_lengths and edges.dtype.kind in "iu":
+            edges = np.cumsum(edges)
+        if (lengths := _lengths(edges, steps)) is None or (holds_lengths and steps not in edges[-1:]):
+            continue
+        if not (is_given or is_known):
+            reading.splits["start", name] = lengths.tolist()
+            continue
+        if base.startswith("episodeend"):
+            flags = [arrays[flag] for flag in stepwise if role_of(flag, reading.names) in columns.ENDS]
+            lengths = _lengths(_exclusive(name, edges.astype(int), steps, flags, reading), steps)
+        reading.notes.append(f"the episodes' {'lengths' if holds_lengths else 'offsets'} are in {name!r}")
+        del arrays[name]
+        return lengths
     return None
 
 
-def _part(group: str, arrays: dict[str, _Stored], reading: Reading) -> Part:
-    names, axis = reading.names, reading.time_axis or 0
+def _shapes(arrays: dict[str, _Stored], reading: Reading) -> tuple[dict[str, Any], Any, tuple[int, ...]]:
+    """The shapes of the arrays that are wanted, the name of the rewards, and the shape of a column."""
+    axis = reading.time_axis or 0
     shapes = {name: _squeezed(array.shape, axis) for name, array in arrays.items() if reading.wants(name)}
-    reward = find("reward", shapes, names)
+    reward = find("reward", shapes, reading.names)
     commonest = Counter(shape for shape in shapes.values() if len(shape) == 1).most_common(1)
     shape = shapes[reward] if reward else commonest[0][0] if commonest else (0,)
     if len(shape) not in (1, 2) or (len(shape) == 2 and reading.time_axis is None):
@@ -75,9 +120,23 @@ def _part(group: str, arrays: dict[str, _Stored], reading: Reading) -> Part:
             f"{reward!r} has shape {shape}, not one number per step; if its axes are steps and "
             f"environments or episodes, say which is time with {option('time_axis', '0|1')}"
         )
+    return shapes, reward, shape
+
+
+def _bytes_of_columns(arrays: dict[str, _Stored], reading: Reading) -> int:
+    shapes, _, shape = _shapes(arrays, reading)
+    with_role = (name for name in shapes if kind_of(name, reading.names) and len(shapes[name]) == len(shape))
+    return sum(
+        arrays[name].size for name in {*with_role, *(name for name in shapes if shapes[name] == shape)}
+    )
+
+
+def _part(group: str, arrays: dict[str, _Stored], reading: Reading) -> Part:
+    names, axis = reading.names, reading.time_axis or 0
+    shapes, reward, shape = _shapes(arrays, reading)
     axis, stepwise = min(axis, len(shape) - 1), [name for name in shapes if shapes[name] == shape]
     flagged = any(kind_of(name, names) == "flag" for name in stepwise)
-    split = _split(arrays, shape[0], flagged, reading) if len(shape) == 1 else None
+    split = _split(arrays, stepwise, shape[0], reading) if len(shape) == 1 else None
     lengths = np.full(math.prod(shape[:axis] + shape[axis + 1 :]), shape[axis]) if split is None else split
     extra = 1 if split is None else len(split)
     longer = tuple(size + extra * (at == axis) for at, size in enumerate(shape))
@@ -134,6 +193,7 @@ def _parts(found: dict[str, _Stored | str], reading: Reading) -> list[Part]:
             reading.left_out[name] = array
         else:
             groups[top][name] = array
+    reading.expect(sum(_bytes_of_columns(arrays, reading) for arrays in groups.values()))
     return [_part(top[:-1], arrays, reading) for top, arrays in groups.items()]
 
 

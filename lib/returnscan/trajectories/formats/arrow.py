@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from returnscan.trajectories import source
-from returnscan.trajectories.columns import listing, role_of
+from returnscan.trajectories.columns import role_of
 from returnscan.trajectories.source import NOT_SCALAR, SINGLE, Field, Part, Reading
+from returnscan.trajectories.wording import listing
 
 _WIDTHS = {"INT64": 8, "DOUBLE": 8, "FLOAT": 4}
 

@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from returnscan.trajectories import source
-from returnscan.trajectories.columns import listing, role_of
+from returnscan.trajectories.columns import role_of
 from returnscan.trajectories.formats import arrow, numerals
 from returnscan.trajectories.source import Part, Reading
+from returnscan.trajectories.wording import listing
 
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|\Z)")
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")

@@ -14,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from returnscan.trajectories import cells, source
-from returnscan.trajectories.columns import find, kind_of, option
+from returnscan.trajectories.columns import find, kind_of
 from returnscan.trajectories.source import NOT_SCALAR, SINGLE, Field, Part, Reading
+from returnscan.trajectories.wording import option
 
 Record = dict[str, Any]
 # A step or a batch of steps: its group, whether it stands apart from the one before, and its fields.

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from returnscan.trajectories import cells
-from returnscan.trajectories.columns import kind_of, option
+from returnscan.trajectories.columns import kind_of
 from returnscan.trajectories.source import Reading
+from returnscan.trajectories.wording import option
 
 Text = Any  # a chunked array of strings
 _OTHER = {".": ",", ",": "."}
@@ -75,9 +76,8 @@ def _column(raw: Text, text: Text, kind: str | None, mark: str, verbatim: bool) 
             return text if verbatim else present.cast(pa.int64())
         number = rf"(?i)[+-]?(?:(?:{digits}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[+-]?\d{{1,9}})?|inf)"
         if kind != "label" and all_match(present, number):
-            pointed = text if verbatim else present
-            pointed = pointed if mark == "." else pc.replace_substring(pointed, mark, ".")
-            return pointed if verbatim or (not kind and _stay_text(pointed)) else pointed.cast(pa.float64())
+            pointed = present if mark == "." else pc.replace_substring(present, mark, ".")
+            return text if verbatim or (not kind and _stay_text(pointed)) else pointed.cast(pa.float64())
         if all_match(present, "(?i)true|false"):
             return text if verbatim else present.cast(pa.bool_())
     if kind in ("number", "flag"):  # What is wrong with it is said when it is used.

@@ -9,8 +9,8 @@ from typing import Any
 from bs4 import UnicodeDammit
 from xopen import xopen
 
-from returnscan.trajectories.columns import listing, option
 from returnscan.trajectories.source import Reading
+from returnscan.trajectories.wording import listing, option
 
 
 def _open(path: Path, file: Any) -> Any:

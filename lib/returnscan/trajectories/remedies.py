@@ -1,0 +1,130 @@
+"""Other readings of a table. Each is tried before it is offered, and offered with what it gives."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from returnscan.trajectories import cells
+from returnscan.trajectories.columns import ENDS, LENGTHS, Names, columns_of, fold, might_be
+from returnscan.trajectories.evidence import Choices
+from returnscan.trajectories.interpretation import Interpretation, interpret
+from returnscan.trajectories.wording import count, option
+
+_MOST_TRIED = 8  # Each trial reads the whole table.
+
+
+class Remedy(NamedTuple):
+    name: str  # of an option
+    value: Any
+    condition: str  # when it is right, which the table alone cannot show
+    closes_gaps: bool = False  # It is worth offering only if the steps then rise evenly.
+
+
+ON_ARRIVAL = Remedy("rewards_on_arrival", True, "a row holds the reward for the action before it")
+
+
+class Remedies:
+    def __init__(self, frame: pd.DataFrame, origin: Names, choices: Choices) -> None:
+        self.frame, self.origin, self.choices = frame, origin, choices
+        self.columns = columns_of(frame, choices.names, origin, [])[0]
+
+    def offer(self, remedies: Iterable[Remedy]) -> str:
+        """Those that fit the table, as the end of a message, or "" if none does."""
+        offers = []
+        for remedy in itertools.islice(remedies, _MOST_TRIED):
+            if trial := self.trial(remedy):
+                lengths = trial.layout.lengths
+                shortest = f"{lengths.min():,} to " if np.ptp(lengths) else ""
+                gives = f"{count(len(lengths), 'episode')} of {shortest}{count(lengths.max(), 'step')}"
+                offers.append(f"if {remedy.condition}, pass {option(remedy.name, remedy.value)}: {gives}")
+        return "".join(f"; {offer}" for offer in offers)
+
+    def trial(self, remedy: Remedy) -> Interpretation | None:
+        """The table as a remedy reads it, or None if the table speaks against that."""
+        frame, split = self.frame, self.origin.get("splits", {}).get((remedy.name, remedy.value))
+        if split is None:
+            choices = self.choices.but(remedy.name, remedy.value)
+        elif sum(split) == len(frame):  # This option is one of `read`, which would add such a column.
+            frame = frame.assign(tried_episode=np.repeat(np.arange(len(split)), split))
+            choices = self.choices.but("episode", "tried_episode")
+        else:
+            return None
+        try:
+            trial = interpret(frame, self.origin, choices)
+        except ValueError:
+            return None
+        if trial.conflicts or (trial.gaps and remedy.closes_gaps) or np.nan_to_num(trial.void_rewards).any():
+            return None
+        if (remedy.name, remedy.value) == ("episode", ""):  # An id must not change inside an episode.
+            ids = cells.labels(self.columns["episode"])[trial.tape.rows]
+            if (np.diff(ids) != 0)[~(trial.tape.terminated | trial.tape.truncated)[:-1]].any():
+                return None
+        return trial
+
+    def _unused(self, role: str) -> Iterator[tuple[Any, pd.Series]]:
+        """The columns with no role whose names suggest this one."""
+        used, is_unique = (
+            [column.name for column in self.columns.values()],
+            ~self.frame.columns.duplicated(False),
+        )
+        for name in self.frame.columns[is_unique]:
+            if name not in used and might_be(role, name):
+                yield name, self.frame[name]
+
+    def other_flags(self) -> Iterator[Remedy]:
+        """Unused flags that are named like an end. Without such a name, a flag may be any feature."""
+        for name, column in self._unused("done"):
+            try:
+                flag = cells.flags(column, True)
+            except ValueError:
+                continue
+            if 0 < flag.mean() <= 0.5 and flag[0] and not flag[-1]:
+                yield Remedy("start", name, f"{name!r} marks an episode's first step")
+            elif 0 < flag.mean() <= 0.5:
+                yield Remedy("done", name, f"{name!r} marks an episode's last step")
+
+    def _other_columns(self) -> Iterator[Remedy]:
+        """Unused columns that may tell rows apart or give their order, and columns to do without."""
+        has_ids, has_steps = "episode" in self.columns, "step" in self.columns
+        for role, meaning in (("episode", "names the episode"), ("env", "names separate runs")):
+            for name, column in self._unused(role) if role not in self.columns else ():
+                if 1 < column.astype(str).nunique() < len(column):
+                    yield Remedy(role, name, f"{name!r} {meaning}")
+        for name, _ in self._unused("step"):
+            yield Remedy("step", name, f"{name!r} gives the order of the steps")
+        if has_ids and not has_steps:
+            yield Remedy("step", "", "episodes take turns, each in its own order, and no id is used twice")
+        if has_ids:
+            yield Remedy("episode", "", "the rows are in order, and ids are used again for other episodes")
+
+    def _whole_readings(self, is_total: bool, has_offers: bool) -> Iterator[Remedy]:
+        """Readings that need no column, which any end flag would speak against."""
+        if ("episode_per_file", True) in self.origin.get("splits", {}):
+            yield Remedy("episode_per_file", True, "each file is one episode")
+        if not self.columns.keys() & {*ENDS, "start"}:
+            if not (is_total or has_offers):
+                yield Remedy("single_episode", True, "all rows are the steps of one episode")
+            yield Remedy("episode_per_row", True, "each row is an episode of one step")
+
+    def question(self, problem: str) -> str:
+        """The error for a table whose episodes are unclear."""
+        has_marks = bool(self.columns.keys() & {*ENDS, "start", "episode"})
+        sizes = [name for name in self.frame if LENGTHS.fullmatch(fold(name)) and not has_marks]
+        if sizes:
+            problem += f"; beside the length {sizes[0]!r}, a row may be an episode's total, and not a step"
+        offsets = (name for kind, name in self.origin.get("splits", {}) if kind == "start")
+        marks = [*self.other_flags(), *(Remedy("start", x, f"{x!r} holds their offsets") for x in offsets)]
+        marks += [ON_ARRIVAL] if "step_type" in self.columns and not has_marks else []
+        if not (offers := self.offer(marks)):
+            offers = self.offer(self._other_columns())
+            offers += self.offer(self._whole_readings(is_total=bool(sizes), has_offers=bool(offers)))
+        if "step" in self.columns and has_marks:
+            missing = f"tells these rows apart with {option('env')}, or another {option('step')}"
+        elif "episode" in self.columns:
+            missing = f"gives the order with {option('step')}"
+        else:
+            missing = f"marks episodes with {option('episode')} or {option('done')}"
+        return f"{problem}{offers}; {'otherwise ' if offers else ''}name the column that {missing}"
