@@ -185,6 +185,19 @@ def test_json_lines_of_a_vector_environment(save):
     assert returns(save(by_environment, "a.jsonl"), time_axis=1) == [2, 2, 10, 20]
 
 
+def test_json_episodes_under_keys_keep_their_own_fields(save):
+    steps = [{"reward": 1, "done": 0}, {"reward": 2, "done": 1}]
+    document = {"run": "a", **{f"game{n}": {"seed": n, "reward": 3, "steps": steps} for n in range(2)}}
+    frame = read(save(json.dumps(document), "a.json"))
+    assert list(frame) == ["episode", "run", "seed", "reward", "done"] and frame["seed"].tolist() == [
+        0,
+        0,
+        1,
+        1,
+    ]
+    assert add_returns(frame, gamma=0.5)["return_to_go"].tolist() == [2, 2, 2, 2]
+
+
 def test_json_keys_may_differ_between_lines(save):
     steps = [{"reward": 1.5}, {"reward": "-2", "done": True}, {"reward": 0.25, "x": 1}, {"reward": 4}]
     assert returns(save(lines(*steps), "a.jsonl")) == ANSWER

@@ -84,15 +84,33 @@ def _batches(item: Any, outside: Record, reward_of: Callable[..., Any], reading:
         return [("", True, item | {name: item[name][at] for name in lists}) for at in range(len(rewards))]
     lists = [name for name, cell in item.items() if type(cell) is list]
     if (tops := source.holders(lists, ".", reading.names)) != {""}:
-        groups = source.grouped(item, tops)
+        groups = [(name, inner, outside) for name, inner in source.grouped(item, tops).items()]
     else:
-        outside = outside | {name: cell for name, cell in item.items() if name not in lists}
-        groups = {name: item[name] for name in lists}
+        groups = list(_with_neighbours(item, lists, outside, reading))
     return [
         (f"{name}.{group}".strip("."), apart, fields)
-        for name, inner in groups.items()
-        for group, apart, fields in _batches(inner, outside, reward_of, reading)
+        for name, inner, inherited in groups
+        for group, apart, fields in _batches(inner, inherited, reward_of, reading)
     ]
+
+
+def _with_neighbours(
+    item: Record, lists: list[str], outside: Record, reading: Reading
+) -> Iterator[tuple[str, Any, Record]]:
+    """Each list, and the fields that it inherits. Among lists under many keys, it gets only its own key's."""
+    keys = {name.rpartition(".")[0] for name in lists if _holds(item[name], dict, list)}
+    own: dict[str, Record] = {key: {} for key in keys if key and len(keys) > 1}
+    shared = dict(outside)
+    for name in (name for name, cell in item.items() if type(cell) is not list):
+        key = next((name[:at] for at, letter in enumerate(name) if letter == "." and name[:at] in own), None)
+        if key is None:
+            shared[name] = item[name]
+        elif kind_of(short := name[len(key) + 1 :], reading.names):
+            reading.left_out[f"*.{short}"] = "beside a list of steps"
+        else:
+            own[key][short] = item[name]
+    for name in lists:
+        yield name, item[name], shared | own.get(name.rpartition(".")[0], {})
 
 
 def _field(values: list[Any], lengths: np.ndarray, has_role: bool) -> Field | None:

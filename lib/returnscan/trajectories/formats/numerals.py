@@ -58,7 +58,8 @@ def _ungrouped(text: Text, name: str, rows: np.ndarray, mark: str, chosen: bool)
 
 def _stay_text(text: Text) -> bool:
     """Whether numerals would lose something as floats: a hash like 12e4567, a phone number, or digits."""
-    longest = text.take(pc.top_k_unstable(pc.binary_length(text), 1000)).drop_null().to_pylist()
+    risky = text.filter(pc.match_substring_regex(text, r".{16}|[eE]"))  # A float holds any 15 digits.
+    longest = risky.take(pc.top_k_unstable(pc.binary_length(risky), 1000)).to_pylist() if len(risky) else []
     named = _first(text, r"\d{2,}[eE]\d+|\d[eE]\d{3,}|\+\d{7,}") >= 0
     return named or not all(map(cells.fits_a_float, longest))
 
