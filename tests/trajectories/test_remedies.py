@@ -13,7 +13,7 @@ from trajectories.random_logs import save
 
 nan = np.nan
 pytestmark = pytest.mark.filterwarnings("error")
-OFFER = r"\((\w+)=('[^']*'|True) in Python\): (\d+) episode"
+OFFER = r"\((\w+=[^()]*) in Python\): (\d+) episode"
 
 
 def returns(table, **options):
@@ -27,11 +27,12 @@ def offers(path, **options):
     except ValueError as error:
         said = str(error)
     found = {}
-    for name, value, episodes in re.findall(OFFER, said):
-        value = value == "True" or value.strip("'")
-        tape = read_tape(path, **options | {name: value})
+    for keywords, episodes in re.findall(OFFER, said):
+        offered = eval(f"dict({keywords})")
+        tape = read_tape(path, **options | offered)
         assert len(tape.episodes) == int(episodes)
-        found[name, value] = [part.tolist() for part in np.split(tape.rewards, tape.episodes["start"][1:])]
+        rewards = [part.tolist() for part in np.split(tape.rewards, tape.episodes["start"][1:])]
+        found[sum(offered.items(), ())] = rewards
     return found
 
 
@@ -50,7 +51,18 @@ EACH_ROW, ALL_ROWS = (
         ({"global_step": [0, 1, 0, 1]}, EACH_ROW),
         ({"length": [3, 4, 5, 6]}, EACH_ROW),
         ({"gameOver": [0, 1, 0, 1]}, {("done", "gameOver"): [[1, 2], [4, 8]]}),
-        ({"reset": [1, 0, 1, 0]}, {("start", "reset"): [[1, 2], [4, 8]]}),
+        ({"new_episode": [1, 0, 1, 0]}, {("start", "new_episode"): [[1, 2], [4, 8]]}),
+        (
+            {"reset": [0, 1, 0, 0]},
+            {("start", "reset"): [[1], [2, 4, 8]], ("done", "reset"): [[1, 2], [4, 8]]},
+        ),
+        ({"step": [0, 0, 1, 1], "truncated": [0, 0, 1, 0]}, EACH_ROW),
+        ({"step": [0, 1, 0, 1], "episode_start": [1, 0, 0, 1]}, {("step", ""): [[1, 2, 4], [8]]}),
+        ({"step": [0, 1, 0, 1], "done": [0, 0, 0, 1]}, {("step", ""): [[1, 2, 4, 8]]}),
+        (
+            {"session": [1, 2, 2, 1], "turn": [1, 1, 0, 0]},
+            EACH_ROW | {("episode", "session", "step", "turn"): [[8, 1], [4, 2]]},
+        ),
         ({"game_id": [7, 7, 7, 9]}, EACH_ROW | {("episode", "game_id"): [[1, 2, 4], [8]]}),
         ({"game_id": [7, 9, 7, 9]}, EACH_ROW | ALL_ROWS),
         ({"done": 0, "game_over": [0, 1, 0, 1]}, {("done", "game_over"): [[1, 2], [4, 8]]}),
@@ -150,7 +162,10 @@ def test_dm_env(types, void):
         "discount": [void, 1, 0, void, 1, 1],
         "value": 8,
     }
-    assert_array_equal(returns(table), [2, 2, nan, 4, 6, nan])
+    if void == 0:  # It may be a real reward.
+        assert "pass --rewards-on-arrival" in to_tape(pd.DataFrame(table)).doubts[-1]
+    else:
+        assert_array_equal(returns(table), [2, 2, nan, 4, 6, nan])
     assert_array_equal(returns(table, rewards_on_arrival=True), [2, 2, nan, 4, 6, nan])
 
 
@@ -249,3 +264,41 @@ def test_minaris_json_however_it_is_written(tmp_path, text):
     assert lengths(tmp_path) == ([2], "")
     (tmp_path / "0" / "metadata.json").write_text('{"run": {"total_steps": 2, "seed": 0}}')
     assert lengths(tmp_path) == ([3], "")
+
+
+def test_files_of_arrays_with_a_count_that_runs_through_them(tmp_path):
+    tables = [{"t": [2 * n, 2 * n + 1], "reward": 1, "terminated": [0, n % 2]} for n in range(3)]
+    found, doubts = lengths(shards(tmp_path, "run{}.npz", *tables[:2]))
+    assert found == [4] and "pass --episode-per-file" in doubts
+    found, doubts = lengths(shards(tmp_path, "run{}.npz", *tables))
+    assert found == [2, 2, 2] and "pass --recording ''" in doubts
+
+
+def test_files_in_which_the_evidence_conflicts(tmp_path):
+    success = {"step": [0, 1, 2], "reward": 1, "done": [0, 1, 0]}
+    assert "pass --episode-per-file" in lengths(shards(tmp_path / "a", "episode_{}.csv", success, success))[1]
+    one_id = {"episode": 0, "reward": [1, 2]}
+    assert "pass --episode-per-file" in lengths(shards(tmp_path / "b", "w{}.csv", one_id, one_id))[1]
+    (path := tmp_path / "a.jsonl").write_text(
+        "\n".join(f'{{"t": {steps}, "reward": {steps}}}' for steps in ([1], [2, 3], [1, 2]))
+    )
+    assert lengths(path)[0] == [3, 2] and "pass --time-axis 1" in lengths(path)[1]
+    assert lengths(path, time_axis=1) == ([1, 2, 2], "")
+
+
+def test_responses_of_which_some_were_truncated():
+    with pytest.warns(UserWarning, match="lengths differ.*--episode-per-row"):
+        returns({"reward": 1, "truncated": [0, 1, 0, 1, 0, 0, 1]})
+    assert returns({"reward": 1, "truncated": [1, 0, 1, 0, 1]}) == [1, 1.5, 1, 1.5, 1]
+
+
+def test_which_episodes_the_log_stops_in():
+    table = pd.DataFrame({"episode": [0, 1, 0, 2, 1], "t": [0, 0, 1, 0, 1], "reward": 1, "done": 0})
+    assert to_tape(table).episodes["unfinished"].tolist() == [False, True, True]
+    assert not to_tape(table[::-1]).episodes["unfinished"].any()  # Shuffled rows cannot show it.
+    assert to_tape(table[::-1].assign(truncated=0)).episodes["unfinished"].all()
+
+
+def test_rewards_printed_as_arrays_leave_other_columns_alone(tmp_path):
+    (path := tmp_path / "a.csv").write_text('reward,done,tokens\n[-1.],0,[1]\n[2.5],1,"[25, 3]"\n')
+    assert read(path).to_dict("list") == {"reward": [-1, 2.5], "done": [0, 1], "tokens": ["[1]", "[25, 3]"]}

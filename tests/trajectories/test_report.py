@@ -104,7 +104,7 @@ def test_time_limits_are_counted_apart_from_an_unfinished_episode(run, tmp_path)
     }
     pd.DataFrame(table).to_csv(tmp_path / "a.csv")
     said = "".join(run("findings = [", path=str(tmp_path / "a.csv"), gamma=0.5)[1].values())
-    assert "2 episodes reached a time limit, and the log stops in the middle of 1 episode." in said
+    assert "2 episodes reached a time limit. The log stops in the middle of 1 episode." in said
     assert "For 3 episodes that did not terminate" in said and "would be about 5 if" in said
 
 

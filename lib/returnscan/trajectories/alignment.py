@@ -129,9 +129,11 @@ def _series(name: str, pieces: list[Any], reading: Reading) -> pd.Series:
     if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
         return column.to_pandas(types_mapper=pd.ArrowDtype).convert_dtypes(dtype_backend="numpy_nullable")
     series = column.to_pandas().copy(deep=column.num_chunks == 1)  # A view of one chunk is read-only.
-    if kind_of(name, reading.names) == "flag" and not series.hasnans:
-        with contextlib.suppress(ValueError):  # What is wrong with it is said when it is used.
+    with contextlib.suppress(ValueError):  # What is wrong with it is said when it is used.
+        if kind_of(name, reading.names) == "flag" and not series.hasnans:
             return pd.Series(cells.flags(series), copy=False)
+        if role_of(name, reading.names) in ("reward", "value", "next_value") and series.dtype.kind == "O":
+            return pd.Series(cells.numbers(series), copy=False)
     return series
 
 

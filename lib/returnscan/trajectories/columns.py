@@ -86,7 +86,10 @@ SUGGESTIVE = {
     "done": re.compile(
         r"(game|episode|is)?(done|over|end(ed)?|termin.*|term|trunc.*|finish(ed)?|reset|dead|boundary|last)s?"
     ),
-    "episode": re.compile(rf"(ep|episode|game|match|session|trial|rollout|traj|trajectory|demo|run){_ID}?"),
+    "start": re.compile(r"(first|start|begin|reset|new(episode|game))s?"),
+    "episode": re.compile(
+        rf"(ep|episode|game|match|session|conversation|dialog(ue)?|trial|rollout|traj|trajectory|demo|run){_ID}?"
+    ),
     "env": re.compile(rf"(env|run|seed|rank|worker|actor|player|agent){_ID}?"),
     "step": re.compile(rf"(t|step|time|timestep|timestamp|turn|move|frame|tick)s?{_ID}?"),
 }

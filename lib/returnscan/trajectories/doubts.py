@@ -7,7 +7,7 @@ import numpy as np
 from returnscan.trajectories import evidence
 from returnscan.trajectories.columns import STREAMS
 from returnscan.trajectories.interpretation import Interpretation
-from returnscan.trajectories.remedies import ON_ARRIVAL, Remedies, Remedy
+from returnscan.trajectories.remedies import EACH_ROW, ON_ARRIVAL, WITHOUT_STEPS, Remedies, Remedy
 from returnscan.trajectories.wording import count, option
 
 
@@ -19,7 +19,7 @@ def about(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
             role: repr(reading.columns[role].name) for role in ("agent", "env") if role in reading.columns
         }
         yield gap + remedies.offer(
-            Remedy(role, "", f"{name} does not say whose step a row is", closes_gaps=True)
+            Remedy({role: ""}, f"{name} does not say whose step a row is", closes_gaps=True)
             for role, name in names.items()
         )
     yield from _void_rewards(reading, remedies)
@@ -37,7 +37,7 @@ def _void_rewards(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
     elif not reading.layout.on_arrival and "last" in reading.flags:
         name = reading.columns["last"].name
         if dropped:
-            offers = remedies.offer([ON_ARRIVAL, Remedy("truncated", name, "these rows are steps")])
+            offers = remedies.offer([ON_ARRIVAL, Remedy({"truncated": name}, "these rows are steps")])
             rows = f"{count(dropped, 'row')} marked {name!r}"
             yield f"left out the non-zero reward on {rows}, as RLDS defines{offers}"
         elif (void == 0).any() and not tape.rewards[tape.episodes["start"]].any():
@@ -64,19 +64,21 @@ def _boundaries(reading: Interpretation, follows: np.ndarray, remedies: Remedies
             f"terminated: {columns['done'].name!r} cannot tell that from a time limit; if a column can, name "
             f"it with {option('truncated')}"
         )
-    if (
-        "step" in reading.evidence.cuts
-        and any(flag.any() for flag in flags.values())
-        and "start" not in flags
-    ):
-        episodes, last = reading.tape.episodes, reading.layout.last_row
-        is_flagged = episodes["terminated"] | evidence.ended(flags, rows) | evidence.ended(flags, last)
-        if unflagged := np.count_nonzero(reading.evidence.cuts["step"][last] & ~is_flagged):
+    episodes, cuts = reading.tape.episodes, reading.evidence.cuts
+    if "step" in cuts and any(flag.any() for flag in flags.values()):
+        is_flagged = episodes["terminated"] | episodes["truncated"]
+        if unflagged := np.count_nonzero(cuts["step"][reading.layout.last_row] & ~is_flagged):
             yield (
-                f"{columns['step'].name!r} starts again after {count(unflagged, 'row')} with no end flag; "
-                "the episode was taken to be cut short there"
+                f"{columns['step'].name!r} starts again after {count(unflagged, 'row')} with no end flag, "
+                f"and the episode was taken to be cut short there{remedies.offer([WITHOUT_STEPS])}"
             )
-    if reading.evidence.kind == "flags" and reading.evidence.cuts.keys() == {"discount"}:
+    limits = steps[follows & episodes["truncated"]]  # The log may begin in the middle of its first episode.
+    if reading.evidence.kind == "flags" and cuts.keys() == {"truncated"} and len(set(limits)) > 1:
+        yield (
+            f"only {columns['truncated'].name!r} marks episodes, but their lengths differ, so some may have "
+            f"ended unseen{remedies.offer([EACH_ROW])}"
+        )
+    if reading.evidence.kind == "flags" and cuts.keys() == {"discount"}:
         yield (
             f"only the zeros of {columns['discount'].name!r} mark episodes, and they cannot show a time "
             f"limit, so an episode that reached one is joined to the next; if a column shows them, name it "
@@ -97,12 +99,14 @@ def _first_rewards(reading: Interpretation, follows: np.ndarray, remedies: Remed
         zeros = np.count_nonzero(rewards[np.minimum(rows + 1, len(rewards) - 1)] == 0)
         return bool(((zeros + 1) / (len(rows) + 2)) ** len(rows) < 0.1)
 
-    if not rewards[first].any():
-        trial = remedies.trial(ON_ARRIVAL) if "step_type" in remedies.columns else None
-        is_suspect = (trial and "step_type" in trial.columns) or (len(first) > 2 and is_no_accident(first))
-        if is_suspect and (offers := remedies.offer([ON_ARRIVAL])):
+    trial = remedies.trial(ON_ARRIVAL) if "step_type" in remedies.columns else None
+    if trial and "step_type" in trial.columns:
+        name = trial.columns["step_type"].name
+        yield f"{name!r} was not used, since its first rows have a reward of 0{remedies.offer([ON_ARRIVAL])}"
+    elif not rewards[first].any():
+        if len(first) > 2 and is_no_accident(first) and (offers := remedies.offer([ON_ARRIVAL])):
             yield f"every episode's first row has a reward of 0, and counts as a step{offers}"
-    elif not rewards[first[follows]].any() and is_no_accident(first[follows]):
-        dummies = Remedy("autoreset", "next-step", "these are a vector environment's dummy rows")
-        if offers := remedies.offer([dummies]):
-            yield f"every row after an episode's end has a reward of 0, and counts as a step{offers}"
+    elif reading.flags and not rewards[first[follows]].any() and is_no_accident(first[follows]):
+        dummies = Remedy({"autoreset": "next-step"}, "these are a vector environment's dummy rows")
+        offers = remedies.offer([dummies]) or "; if these are dummy rows, remove them"
+        yield f"every row after an episode's end has a reward of 0, and counts as a step{offers}"

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,9 +28,10 @@ class Choices:
     episode_per_row: bool = False
     autoreset: str | None = None
 
-    def but(self, name: str, value: Any) -> "Choices":
-        changes: dict[str, Any] = {"names": {**self.names, name: value}} if name in ROLES else {name: value}
-        return dataclasses.replace(self, **changes)
+    def but(self, options: Names) -> "Choices":
+        roles = {name: value for name, value in options.items() if name in ROLES}
+        others = {name: value for name, value in options.items() if name not in ROLES}
+        return dataclasses.replace(self, names={**self.names, **roles}, **others)
 
 
 class Evidence(NamedTuple):
@@ -49,7 +50,8 @@ def strongest(columns: Columns, flags: Flags, choices: Choices) -> Evidence:
     # Then the table's own ids, flags and steps.
     if "episode" in columns:
         return Evidence("ids", cuts)
-    if (restarts := episodes.before_restarts(columns)) is not None:
+    marks_every_episode = cuts.keys() & {"start", "last"}  # Other flags may leave out time limits.
+    if not marks_every_episode and (restarts := episodes.before_restarts(columns)) is not None:
         return Evidence("steps and flags", cuts | {"step": restarts})
     return Evidence("flags" if cuts else "nothing", cuts)
 
@@ -77,10 +79,8 @@ def flags_of(columns: Columns, rewards: np.ndarray, choices: Choices) -> tuple[C
         with contextlib.suppress(*[] if is_named else [ValueError]):
             types = cells.among(step_type, _STEP_TYPES, "a step type (0, 1 or 2; FIRST, MID or LAST)")
             first, last = types == 0, types == 2
-            # No step leads to a first row, so it has no reward. A 0 there shows that only if last rows
-            # do have one, and if the table cannot be read without this column.
-            zero_is_void = not flags and "episode" not in columns and np.nan_to_num(rewards[last]).any()
-            void = unrewarded | ((rewards == 0) & (zero_is_void or choices.rewards_on_arrival))
+            # No step leads to a first row, so it has no reward. A 0 there may be a real one.
+            void = unrewarded | ((rewards == 0) & choices.rewards_on_arrival)
             if is_named or (first.any() and last.any() and void[first].all()):
                 columns |= {"step_type": step_type, "start": step_type, "last": step_type}
                 flags |= {"start": first, "last": last}

@@ -14,6 +14,8 @@ from returnscan.trajectories.evidence import Choices, Evidence
 from returnscan.trajectories.tape import Tape
 from returnscan.trajectories.wording import count, listing, option
 
+_SEQUENCE = ("episode", "step", "last", "step_type")  # roles that mean nothing if each row is an episode
+
 
 class Interpretation(NamedTuple):
     tape: Tape  # with the doubts that need no other reading to be tried
@@ -34,7 +36,7 @@ def interpret(frame: pd.DataFrame, origin: Names, choices: Choices) -> Interpret
     if problems or len(frame) == 0:
         raise ValueError(problems[0] if problems else "there are no rows")
     if choices.episode_per_row:
-        columns = {role: column for role, column in columns.items() if role not in ("episode", "step")}
+        columns = {role: column for role, column in columns.items() if role not in _SEQUENCE}
     if choices.single_episode:
         columns = {role: c for role, c in columns.items() if c.name != origin.get("from_file_names", ())}
     columns, kept, finals = voids.without(columns, choices, doubts, conflicts)
@@ -118,7 +120,8 @@ def _describe(
         yield f"beside {taken['last']!r}, a reward is assumed to be in its action's row, as in RLDS"
     steps, terminated, bootstrapped = map(int, built.episodes[["steps", "terminated", "bootstrapped"]].sum())
     others = (rows if kept is None else len(kept)) - steps
-    observations = f", and {count(others, 'observation row')} with no return" if others else ""
+    other_row = "unrewarded row" if found.kind == "each row" else "observation row"
+    observations = f", and {count(others, other_row)} with no return" if others else ""
     yield f"{count(len(built.episodes), 'episode')}, {count(steps, 'step')}{observations}"
     is_marked = terminated or taken.keys() & {"terminated", "done", "discount"}
     yield (

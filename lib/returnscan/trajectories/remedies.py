@@ -1,5 +1,6 @@
 """Other readings of a table. Each is tried before it is offered, and offered with what it gives."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -7,23 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from returnscan.trajectories import cells
+from returnscan.trajectories import cells, episodes
 from returnscan.trajectories.columns import ENDS, LENGTHS, Names, columns_of, fold, might_be
 from returnscan.trajectories.evidence import Choices
 from returnscan.trajectories.interpretation import Interpretation, interpret
-from returnscan.trajectories.wording import count, option
+from returnscan.trajectories.wording import count, option, options
 
 _MOST_TRIED = 8  # Each trial reads the whole table.
 
 
 class Remedy(NamedTuple):
-    name: str  # of an option
-    value: Any
+    options: dict[str, Any]
     condition: str  # when it is right, which the table alone cannot show
     closes_gaps: bool = False  # It is worth offering only if the steps then rise evenly.
 
 
-ON_ARRIVAL = Remedy("rewards_on_arrival", True, "a row holds the reward for the action before it")
+ON_ARRIVAL = Remedy({"rewards_on_arrival": True}, "a row holds the reward for the action before it")
+EACH_ROW = Remedy({"episode_per_row": True}, "each row is an episode of one step")
+WITHOUT_STEPS = Remedy({"step": ""}, "the rows are in order, and the count is not that of an episode's steps")
 
 
 class Remedies:
@@ -33,23 +35,26 @@ class Remedies:
 
     def offer(self, remedies: Iterable[Remedy]) -> str:
         """Those that fit the table, as the end of a message, or "" if none does."""
-        offers = []
+        offers: dict[int, str] = {}  # by the episodes that they give, so that no reading is offered twice
         for remedy in itertools.islice(remedies, _MOST_TRIED):
             if trial := self.trial(remedy):
                 lengths = trial.layout.lengths
                 shortest = f"{lengths.min():,} to " if np.ptp(lengths) else ""
                 gives = f"{count(len(lengths), 'episode')} of {shortest}{count(lengths.max(), 'step')}"
-                offers.append(f"if {remedy.condition}, pass {option(remedy.name, remedy.value)}: {gives}")
-        return "".join(f"; {offer}" for offer in offers)
+                offers.setdefault(
+                    hash((lengths.tobytes(), trial.tape.rows.tobytes(), trial.tape.rewards.tobytes())),
+                    f"; if {remedy.condition}, pass {options(remedy.options)}: {gives}",
+                )
+        return "".join(offers.values())
 
     def trial(self, remedy: Remedy) -> Interpretation | None:
         """The table as a remedy reads it, or None if the table speaks against that."""
-        frame, split = self.frame, self.origin.get("splits", {}).get((remedy.name, remedy.value))
+        frame, split = self.frame, self.origin.get("splits", {}).get(next(iter(remedy.options.items())))
         if split is None:
-            choices = self.choices.but(remedy.name, remedy.value)
+            choices = self.choices.but(remedy.options)
         elif sum(split) == len(frame):  # This option is one of `read`, which would add such a column.
             frame = frame.assign(tried_episode=np.repeat(np.arange(len(split)), split))
-            choices = self.choices.but("episode", "tried_episode")
+            choices = self.choices.but({"episode": "tried_episode"})
         else:
             return None
         try:
@@ -58,7 +63,7 @@ class Remedies:
             return None
         if trial.conflicts or (trial.gaps and remedy.closes_gaps) or np.nan_to_num(trial.void_rewards).any():
             return None
-        if (remedy.name, remedy.value) == ("episode", ""):  # An id must not change inside an episode.
+        if remedy.options == {"episode": ""}:  # An id must not change inside an episode.
             ids = cells.labels(self.columns["episode"])[trial.tape.rows]
             if (np.diff(ids) != 0)[~(trial.tape.terminated | trial.tape.truncated)[:-1]].any():
                 return None
@@ -75,39 +80,51 @@ class Remedies:
                 yield name, self.frame[name]
 
     def other_flags(self) -> Iterator[Remedy]:
-        """Unused flags that are named like an end. Without such a name, a flag may be any feature."""
-        for name, column in self._unused("done"):
-            try:
-                flag = cells.flags(column, True)
-            except ValueError:
-                continue
-            if 0 < flag.mean() <= 0.5 and flag[0] and not flag[-1]:
-                yield Remedy("start", name, f"{name!r} marks an episode's first step")
-            elif 0 < flag.mean() <= 0.5:
-                yield Remedy("done", name, f"{name!r} marks an episode's last step")
+        """Unused flags that are named like an end or a start. Without such a name, one may be any feature."""
+        for role, step in (("done", "last"), ("start", "first")):
+            for name, column in self._unused(role):
+                with contextlib.suppress(ValueError):
+                    if 0 < cells.flags(column, True).mean() <= 0.5:
+                        yield Remedy({role: name}, f"{name!r} marks an episode's {step} step")
 
-    def _other_columns(self) -> Iterator[Remedy]:
+    def _labels(self, role: str) -> list[Any]:
+        unused = self._unused(role) if role not in self.columns else ()
+        return [name for name, column in unused if 1 < column.astype(str).nunique() < len(column)]
+
+    def _other_columns(self, has_marks: bool) -> Iterator[Remedy]:
         """Unused columns that may tell rows apart or give their order, and columns to do without."""
         has_ids, has_steps = "episode" in self.columns, "step" in self.columns
-        for role, meaning in (("episode", "names the episode"), ("env", "names separate runs")):
-            for name, column in self._unused(role) if role not in self.columns else ():
-                if 1 < column.astype(str).nunique() < len(column):
-                    yield Remedy(role, name, f"{name!r} {meaning}")
-        for name, _ in self._unused("step"):
-            yield Remedy("step", name, f"{name!r} gives the order of the steps")
+        orders = [name for name, _ in self._unused("step")]
+        for name in self._labels("episode"):
+            in_order = "" if has_steps else ", and the rows are in order"
+            yield Remedy({"episode": name}, f"{name!r} names the episode{in_order}")
+            for order in orders[:1]:
+                yield Remedy(
+                    {"episode": name, "step": order}, f"{name!r} names the episode and {order!r} the step"
+                )
+        for name in self._labels("env"):
+            yield Remedy({"env": name}, f"{name!r} names separate runs")
+        for name in orders:
+            counts = "counts each episode's steps, and no two episodes are mixed"
+            yield Remedy(
+                {"step": name}, f"{name!r} {'gives the order of the steps' if has_marks else counts}"
+            )
         if has_ids and not has_steps:
-            yield Remedy("step", "", "episodes take turns, each in its own order, and no id is used twice")
+            yield Remedy({"step": ""}, "episodes take turns, each in its own order, and no id is used twice")
         if has_ids:
-            yield Remedy("episode", "", "the rows are in order, and ids are used again for other episodes")
+            yield Remedy({"episode": ""}, "the rows are in order, and ids are used again for other episodes")
+        elif has_marks and episodes.before_restarts(self.columns) is not None:
+            yield WITHOUT_STEPS
 
-    def _whole_readings(self, is_total: bool, has_offers: bool) -> Iterator[Remedy]:
-        """Readings that need no column, which any end flag would speak against."""
+    def _whole_readings(self, may_be_one_episode: bool) -> Iterator[Remedy]:
+        """Readings that need no column. A language model's response may be flagged as truncated."""
         if ("episode_per_file", True) in self.origin.get("splits", {}):
-            yield Remedy("episode_per_file", True, "each file is one episode")
-        if not self.columns.keys() & {*ENDS, "start"}:
-            if not (is_total or has_offers):
-                yield Remedy("single_episode", True, "all rows are the steps of one episode")
-            yield Remedy("episode_per_row", True, "each row is an episode of one step")
+            yield Remedy({"episode_per_file": True}, "each file is one episode")
+        flags = self.columns.keys() & {*ENDS, "start"}
+        if may_be_one_episode and not flags:
+            yield Remedy({"single_episode": True}, "all rows are the steps of one episode")
+        if flags <= {"truncated"}:
+            yield EACH_ROW
 
     def question(self, problem: str) -> str:
         """The error for a table whose episodes are unclear."""
@@ -116,11 +133,11 @@ class Remedies:
         if sizes:
             problem += f"; beside the length {sizes[0]!r}, a row may be an episode's total, and not a step"
         offsets = (name for kind, name in self.origin.get("splits", {}) if kind == "start")
-        marks = [*self.other_flags(), *(Remedy("start", x, f"{x!r} holds their offsets") for x in offsets)]
+        marks = [*self.other_flags(), *(Remedy({"start": x}, f"{x!r} holds their offsets") for x in offsets)]
         marks += [ON_ARRIVAL] if "step_type" in self.columns and not has_marks else []
         if not (offers := self.offer(marks)):
-            offers = self.offer(self._other_columns())
-            offers += self.offer(self._whole_readings(is_total=bool(sizes), has_offers=bool(offers)))
+            offers = self.offer(self._other_columns(has_marks))
+            offers += self.offer(self._whole_readings(may_be_one_episode=not (sizes or offers)))
         if "step" in self.columns and has_marks:
             missing = f"tells these rows apart with {option('env')}, or another {option('step')}"
         elif "episode" in self.columns:

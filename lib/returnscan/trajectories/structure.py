@@ -109,13 +109,16 @@ class Structure:
         joints = self._joints(places, self.sizes)
         is_counted_on = not is_named and "step" in self.columns and (np.diff(self.own.steps) >= 0).all()
         are_episodes = self.is_numbered and not joints.hold_many and not is_counted_on
-        if joints.steps_go_on and not are_groups and not (are_episodes and joints.counts_through):
-            if are_episodes:
-                self.reading.doubt(
-                    "the files are named as episodes, but were joined because their steps go on; if each "
-                    f"file is one episode, pass {option('episode_per_file', True)}"
-                )
+        may_be_episodes = are_episodes or (
+            are_arrays and not joints.hold_many and "episode" not in self.columns
+        )
+        per_file = f"if each file is one episode, pass {option('episode_per_file', True)}"
+        if joints.steps_go_on and not are_groups and not (may_be_episodes and joints.counts_through):
+            if may_be_episodes:
+                self.reading.doubt(f"the files were joined, because their steps go on; {per_file}")
             return None
+        if is_named and self.is_numbered and joints.hold_many and joints.counts_through:
+            self.reading.doubt(f"flags end episodes inside files that are named as episodes; {per_file}")
         if are_episodes:
             added = self._add("episode", labels, self.sizes, "the numbered groups or files")
         elif is_named or are_arrays:  # A file named episode_100 may be a checkpoint's log.
@@ -149,7 +152,10 @@ class Structure:
                     )
                 return added
         joints = np.cumsum(lengths if is_batched else self.sizes)[:-1] - 1
-        is_in_doubt = self.own.cuts and "step" not in self.columns and (ids is None or ids.nunique() == 1)
+        if "step" in self.columns:  # Lists are episodes as a rule, so steps alone do not settle it.
+            is_in_doubt = is_batched and self.own.cuts.keys() == {"step"}
+        else:
+            is_in_doubt = bool(self.own.cuts) if ids is None else ids.nunique() == 1
         if is_in_doubt and (unfinished := np.count_nonzero(~self.own.ended()[joints])):
             what = "list" if is_batched else "shard"
             remedy = option("time_axis", 1) if is_batched else option("episode_per_file", True)

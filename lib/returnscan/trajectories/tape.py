@@ -27,8 +27,8 @@ class Tape:
     columns: dict[str, Any]
     """The column taken for each role."""
     episodes: pd.DataFrame
-    """A row per episode: its labels, `start` on the tape, `steps`, `terminated`, `bootstrapped`, and
-    `unfinished` if the log stops in it."""
+    """A row per episode: its labels, `start` on the tape, `steps`, `terminated`, `bootstrapped`,
+    `truncated` if a flag cuts it short, and `unfinished` if the log stops in it."""
     notes: tuple[str, ...]
     """What was taken for what, and what was found, in plain lines."""
     doubts: tuple[str, ...]
@@ -90,12 +90,16 @@ def _values(
     return values, next_values, bootstrapped
 
 
-def _unfinished(table: pd.DataFrame, flags: Flags, layout: Layout) -> np.ndarray:
-    """Which episodes the log stops in: no flag ends them, and either one would have or none comes after."""
-    flagged = evidence.ended(flags, layout.end_row) | evidence.ended(flags, layout.last_row)
-    is_followed = table[[role for role in STREAMS if role in table]].assign(_=0).duplicated(keep="last")
-    would_be_flagged = bool(flags.keys() & {"truncated", "last"})
-    return ~flagged & ~table["terminated"].to_numpy() & (would_be_flagged | ~is_followed.to_numpy())
+def _is_followed(table: pd.DataFrame, layout: Layout) -> np.ndarray:
+    """For each episode, whether another of its stream may have begun after its last row."""
+    streams = table[[role for role in STREAMS if role in table]].assign(_=0)
+    if layout.order is None:
+        return streams.duplicated(keep="last").to_numpy()
+    starts = table["start"].to_numpy()
+    if not np.isin(np.flatnonzero(np.diff(layout.order) < 0) + 1, starts).all():  # The rows are shuffled.
+        return np.ones(len(table), bool)
+    first_rows = pd.Series(layout.order[starts]).groupby([streams[role] for role in streams], observed=True)
+    return first_rows.transform("max").to_numpy() > layout.last_row
 
 
 def build(
@@ -114,7 +118,10 @@ def build(
         | {"start": ends - layout.lengths + 1, "steps": layout.lengths}
         | {"terminated": terminated, "bootstrapped": bootstrapped}
     )
-    table["unfinished"] = _unfinished(table, flags, layout)
+    flagged = evidence.ended(flags, layout.end_row) | evidence.ended(flags, layout.last_row)
+    limits_are_flagged = bool(flags.keys() & {"truncated", "last"})
+    table["truncated"] = flagged & ~terminated
+    table["unfinished"] = ~(flagged | terminated) & (limits_are_flagged or ~_is_followed(table, layout))
     is_terminated, is_truncated = np.zeros((2, len(rewards)), bool)
     is_terminated[ends], is_truncated[ends] = terminated, ~terminated
     taken = {role: column.name for role, column in columns.items()}

@@ -19,17 +19,25 @@ def spelled_for(place: Spelling) -> Iterator[None]:
         _SPELLING.reset(token)
 
 
-def option(name: str, value: Any = "NAME") -> str:
-    """An option as the user would type it. By default that is for the command, and then for Python."""
-    flag = f"--{name.replace('_', '-')}"
-    if value is not True:
-        flag += f" {value}" if str(value).split() == [str(value)] else f" {value!r}"
-    spellings: Mapping[Spelling, str] = {
-        "command": flag,
-        "notebook": f"options = {{{name!r}: {value!r}}}",
-        "both": f"{flag} ({name}={value!r} in Python)",
+def _flag(name: str, value: Any) -> str:
+    flag, is_one_word = f"--{name.replace('_', '-')}", str(value).split() == [str(value)]
+    return flag if value is True else f"{flag} {value if is_one_word else repr(value)}"
+
+
+def options(chosen: Mapping[str, Any]) -> str:
+    """Options as the user would type them. By default that is for the command, and then for Python."""
+    flags = " ".join(_flag(name, value) for name, value in chosen.items())
+    keywords = ", ".join(f"{name}={value!r}" for name, value in chosen.items())
+    spellings = {
+        "command": flags,
+        "notebook": f"options = {dict(chosen)}",
+        "both": f"{flags} ({keywords} in Python)",
     }
     return spellings[_SPELLING.get()]
+
+
+def option(name: str, value: Any = "NAME") -> str:
+    return options({name: value})
 
 
 def listing(names: Iterable[Hashable], limit: int = 12) -> str:

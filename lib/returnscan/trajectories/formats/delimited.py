@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from returnscan.trajectories import source
-from returnscan.trajectories.columns import role_of
+from returnscan.trajectories.columns import kind_of, role_of
 from returnscan.trajectories.formats import arrow, numerals
 from returnscan.trajectories.source import Part, Reading
 from returnscan.trajectories.wording import listing
@@ -21,6 +21,7 @@ from returnscan.trajectories.wording import listing
 _LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n|\Z)")
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?|sum|mean|average")
 _LIST = r"\[[\w\s.,+-]*\]"  # as JSON, Python or NumPy writes one
+_ONE = r"[^\[]*|\[+\s*[\w.+-]+\s*\]+"  # no list, or a list of one
 _HEADER_WITHIN = 100  # lines
 
 
@@ -138,7 +139,10 @@ def read(data: bytes, reading: Reading) -> list[Part]:
     table, rows = _split(data, names, delimiter, line, start, reading)
     columns = dict(zip(table.column_names, table.columns, strict=True))
     rewards = (columns[name][0].as_py() for name in columns if role_of(name, reading.names) == "reward")
-    listed = any(cell.startswith("[") for cell in rewards)
+    # Lists of one element are numbers as NumPy prints them, in a table with a row for each step.
+    listed = any(cell.startswith("[") for cell in rewards) and not all(
+        numerals.all_match(column, _ONE) for name, column in columns.items() if kind_of(name, reading.names)
+    )
     lists = {name: _lists(c) for name, c in columns.items() if listed and numerals.all_match(c, _LIST)}
     texts = {name: text for name, text in columns.items() if name not in lists}
     columns |= lists | numerals.typed(texts, rows, delimiter, reading)
