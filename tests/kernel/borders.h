@@ -63,6 +63,8 @@ class Borders {
       for (int64_t rows : around(last_rows)) add({1}, {rows, band + rows}, {inner});
       add({2}, around({band}), {inner});
     }
+    // Long rows that end in half a vector, and so in a whole one of a narrower instruction set.
+    for (int64_t lanes : vectors({1})) add({1}, {3}, {kVectorsOfLightRow * lanes + lanes / 2});
   }
 
   // Several slabs in a chunk, and slabs just too large for that.
@@ -99,6 +101,8 @@ class Borders {
       add({size / 64 - 1, size / 64}, {64}, {1});
       add({1}, {size / kChunk - 1, size / kChunk}, {kChunk});
     }
+    // Slabs of many bands, which two threads cannot share evenly.
+    add({3}, {2 * kLeastShare / 3 + 1}, {1});
     // Where there is a second block of time, and where there are more blocks than two threads.
     add({1}, around({2 * kShortBlock}), {kLeastShare / kShortBlock + 1});
     add({1}, {4 * kLongBlock - 1, 4 * kLongBlock}, {kLeastShare / kLongBlock + 1});

@@ -44,7 +44,7 @@ class Arena {
   static constexpr int kBytesOf = kChunk * sizeof(E) + 64;
 
  public:
-  // V-trace takes the most, if it has a mask and ids and must convert every input. A test build checks this.
+  // The most that a job takes is 24 arrays, if it must convert every input. A test build checks the bound.
   static constexpr int kBytes = 28 * kBytesOf<T>;
 
   explicit Arena(char* memory) : first_(memory), next_(memory) {}
