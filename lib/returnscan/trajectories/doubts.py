@@ -95,9 +95,11 @@ def _first_rewards(reading: Interpretation, follows: np.ndarray, remedies: Remed
     rewards, first = reading.tape.rewards, reading.tape.episodes["start"].to_numpy()
 
     def is_no_accident(rows: np.ndarray) -> bool:
-        """Zeros on these rows say little if the rows after them hold zeros too."""
+        """Zeros on these rows say little if the rows after them, or the other rows, often hold zeros too."""
         zeros = np.count_nonzero(rewards[np.minimum(rows + 1, len(rewards) - 1)] == 0)
-        return bool(((zeros + 1) / (len(rows) + 2)) ** len(rows) < 0.1)
+        other_zeros = len(rewards) - np.count_nonzero(rewards) - len(rows)
+        chance = max((zeros + 1) / (len(rows) + 2), other_zeros / (len(rewards) - len(rows) + 1))
+        return bool(chance ** len(rows) < 0.1)
 
     trial = remedies.trial(ON_ARRIVAL) if "step_type" in remedies.columns else None
     if trial and "step_type" in trial.columns:
