@@ -1,5 +1,6 @@
 """Putting rows in time order and finding where each episode ends."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -101,11 +102,12 @@ def before_restarts(columns: Columns) -> np.ndarray | None:
         return None
     order, last = by_labels(columns, STREAMS)
     steps = take(cells.numbers(column), order)
-    falls, rises = _falls(steps, last), np.diff(steps)[~last[:-1]]
-    strides = rises[~(rises <= 0)]
-    if not (rises < 0).any() or not len(strides) or not np.allclose(strides, strides[0], rtol=1e-3):
+    falls, rises, lowest = _falls(steps, last), np.diff(steps), steps.min()
+    if not (rises[falls] < 0).any() or (steps[falls + 1] != lowest).any():
         return None
-    if steps.min() not in (0, 1, strides[0]) or (steps[falls + 1] != steps.min()).any():
+    goes_on = (rises > 0) & ~last[:-1]
+    stride, longest = rises.min(where=goes_on, initial=np.inf), rises.max(where=goes_on, initial=0)
+    if not math.isclose(stride, longest, rel_tol=1e-3) or lowest not in (0, 1, stride):
         return None
     # If no step repeats, the rows may as well be one episode in a ring buffer.
     table = pd.DataFrame({"stream": np.cumsum(last) - last, "step": steps}, copy=False)
