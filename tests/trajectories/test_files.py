@@ -185,17 +185,26 @@ def test_json_lines_of_a_vector_environment(save):
     assert returns(save(by_environment, "a.jsonl"), time_axis=1) == [2, 2, 10, 20]
 
 
-def test_json_episodes_under_keys_keep_their_own_fields(save):
-    steps = [{"reward": 1, "done": 0}, {"reward": 2, "done": 1}]
-    document = {"run": "a", **{f"game{n}": {"seed": n, "reward": 3, "steps": steps} for n in range(2)}}
+@pytest.mark.parametrize("keys", [50, 51])
+def test_json_episodes_under_keys(save, keys):
+    steps = [{"reward": 1, "terminated": 0}, {"reward": 2, "terminated": 1}]
+    document = {"run": "a", **{f"game{n}": {"seed": n, "reward": 3, "steps": steps} for n in range(keys)}}
     frame = read(save(json.dumps(document), "a.json"))
-    assert list(frame) == ["episode", "run", "seed", "reward", "done"] and frame["seed"].tolist() == [
-        0,
-        0,
-        1,
-        1,
-    ]
-    assert add_returns(frame, gamma=0.5)["return_to_go"].tolist() == [2, 2, 2, 2]
+    assert add_returns(frame, gamma=0.5)["return_to_go"].tolist() == [2, 2] * keys
+    if keys == 50:
+        assert set(frame["game7.seed"]) == {7}
+    else:
+        assert list(frame) == ["episode", "run", "seed", "reward", "terminated"]
+        assert frame["seed"].tolist() == np.repeat(range(keys), 2).tolist()
+
+
+def test_an_unrelated_list_leaves_the_fields_beside_it(save):
+    record = {"steps": [{"reward": 1, "value": 0}] * 2, "next": {"value": 8, "obs": [[1, 2]]}}
+    assert returns(save(lines(record, record), "a.jsonl")) == [3.5, 5] * 2
+
+
+def test_a_header_of_numbers(save):
+    assert read_tape(save("0,1,2\n0,1,0\n0,2,1\n"), reward="1", done="2").rewards.tolist() == [1, 2]
 
 
 def test_json_keys_may_differ_between_lines(save):

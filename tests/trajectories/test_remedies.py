@@ -49,6 +49,7 @@ EACH_ROW, ALL_ROWS = (
         ({"step": [1, 1, 2, 2]}, EACH_ROW),
         ({"step": [0, 0, 0, 0]}, EACH_ROW),
         ({"global_step": [0, 1, 0, 1]}, EACH_ROW),
+        ({"episode": [0, 0, 1, 1], "step": 7}, EACH_ROW | {("step", ""): [[1, 2], [4, 8]]}),
         ({"length": [3, 4, 5, 6]}, EACH_ROW),
         ({"gameOver": [0, 1, 0, 1]}, {("done", "gameOver"): [[1, 2], [4, 8]]}),
         ({"new_episode": [1, 0, 1, 0]}, {("start", "new_episode"): [[1, 2], [4, 8]]}),
@@ -123,6 +124,19 @@ def test_options_are_spelled_for_the_place():
     }.items():
         with spelled_for(place), pytest.raises(ValueError, match=re.escape(spelled)):
             returns({"reward": 1, "game over": [0, 1]})
+
+
+def test_a_remedy_can_be_pasted_into_a_shell():
+    with pytest.raises(ValueError, match=re.escape("--done 'info(done)'")):
+        returns({"reward": 1, "info(done)": [0, 1]})
+
+
+def test_odd_steps_and_names():
+    for steps in (pd.Categorical([0, 1, 0]), [0, 1, "0"]):
+        assert returns({"reward": [1, 2, 4], "step": steps, "done": [0, 1, 1]}) == [2, 2, 4]
+    assert returns({pd.NA: 0, "reward": [1, 2], "done": 0}) == [2, 2]
+    with pytest.raises(ValueError, match="no column tells the episodes apart"):
+        returns({None: 0, "reward": [1, 2]})
 
 
 def test_each_row_as_an_episode():

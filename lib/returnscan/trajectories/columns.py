@@ -164,7 +164,7 @@ def columns_of(
     def get(name: Any) -> pd.Series:
         if name not in frame:
             return frame.index.get_level_values(name).to_series(frame.index)
-        return frame.iloc[:, list(frame.columns).index(name)]
+        return frame.iloc[:, frame.columns.get_indexer_for(pd.Index([name]))[0]]
 
     known = [*frame.columns, *(name for name in frame.index.names if name is not None and name not in frame)]
     known = [name for name in known if role_of(name, names)]

@@ -6,6 +6,7 @@ import numpy as np
 
 from returnscan.trajectories import evidence
 from returnscan.trajectories.columns import STREAMS
+from returnscan.trajectories.episodes import step_numbers
 from returnscan.trajectories.interpretation import Interpretation
 from returnscan.trajectories.remedies import EACH_ROW, ON_ARRIVAL, WITHOUT_STEPS, Remedies, Remedy
 from returnscan.trajectories.wording import count, option
@@ -52,8 +53,9 @@ def _boundaries(reading: Interpretation, follows: np.ndarray, remedies: Remedies
     if not flags and len(steps) > 2 and steps.max() == 1:
         yield "every episode has one row; if a row is an episode's total, its return is not discounted"
     repeats = np.flatnonzero((steps == 1) & follows & evidence.ended(flags, rows))
-    if "step" in columns:  # A count that starts again shows the episode to be real.
-        repeats = repeats[columns["step"].array[rows[repeats]] > columns["step"].array[rows[repeats - 1]]]
+    if "step" in columns and len(repeats):  # A count that starts again shows the episode to be real.
+        last_steps = step_numbers(columns["step"].iloc[rows], np.ones(len(rows), bool))
+        repeats = repeats[last_steps[repeats] > last_steps[repeats - 1]]
     if len(repeats) and steps.max() > 1 and not columns.keys() & {"episode", "start"}:
         yield f"the end flag repeats on {count(len(repeats), 'row')}, each taken as an episode of one step"
     longest = np.count_nonzero(reading.tape.episodes["terminated"][steps == steps.max()])

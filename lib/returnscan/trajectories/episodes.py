@@ -76,7 +76,7 @@ def ids_come_back(columns: Columns) -> bool:
     return bool(runs.sum() > by_labels(columns)[1].sum())
 
 
-def _steps(column: pd.Series, unrewarded: np.ndarray) -> np.ndarray:
+def step_numbers(column: pd.Series, unrewarded: np.ndarray) -> np.ndarray:
     """Step numbers. An observation without one comes after every step."""
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
         return np.asarray(column)
@@ -101,7 +101,8 @@ def before_restarts(columns: Columns) -> np.ndarray | None:
     if column is None or column.dtype.kind in "mM" or fold(column.name) == "globalstep":
         return None
     order, last = by_labels(columns, STREAMS)
-    steps = take(cells.numbers(column), order)
+    if not np.isfinite(steps := take(cells.numbers(column), order)).all():
+        return None
     falls, rises, lowest = _falls(steps, last), np.diff(steps), steps.min()
     if not (rises[falls] < 0).any() or (steps[falls + 1] != lowest).any():
         return None
@@ -146,7 +147,7 @@ def _sorted(column: pd.Series, steps: np.ndarray, order: Order, ends: np.ndarray
 
 def gap(column: pd.Series, unrewarded: np.ndarray, order: Order, ends: np.ndarray) -> list[str]:
     """A doubt, if the steps inside episodes do not rise evenly."""
-    steps = take(_steps(column, unrewarded), order)
+    steps = take(step_numbers(column, unrewarded), order)
     if ends.all():
         return []
     first = int(ends.argmin())
@@ -207,7 +208,7 @@ def split(
     if "step" not in columns:
         return order, ends
 
-    steps = _steps(columns["step"], unrewarded)
+    steps = step_numbers(columns["step"], unrewarded)
     in_order = take(steps, order)
     falls = _falls(in_order, groups)
     if not len(falls) or "step" in flags or (by_flags and _counts_again(in_order, falls, groups, ends)):

@@ -46,7 +46,7 @@ def interpret(frame: pd.DataFrame, origin: Names, choices: Choices) -> Interpret
 
     found, sequence = evidence.strongest(columns, flags, choices), origin.get("sequence")
     if found.kind == "nothing":
-        if sequence not in frame:
+        if sequence is None or sequence not in frame:
             raise Unclear("no column tells the episodes apart")
         if sequence not in ("env_id", "sequence"):
             doubts.append("no column marks episodes, so each file or group was taken as one")

@@ -76,7 +76,7 @@ class Remedies:
             ~self.frame.columns.duplicated(False),
         )
         for name in self.frame.columns[is_unique]:
-            if name not in used and might_be(role, name):
+            if might_be(role, name) and name not in used:
                 yield name, self.frame[name]
 
     def other_flags(self) -> Iterator[Remedy]:
@@ -111,6 +111,11 @@ class Remedies:
             )
         if has_ids and not has_steps:
             yield Remedy({"step": ""}, "episodes take turns, each in its own order, and no id is used twice")
+        elif (
+            has_ids
+            and self.columns["step"].groupby(cells.labels(self.columns["episode"])).nunique().max() == 1
+        ):
+            yield WITHOUT_STEPS  # It may be the trainer's step.
         if has_ids:
             yield Remedy({"episode": ""}, "the rows are in order, and ids are used again for other episodes")
         elif has_marks and episodes.before_restarts(self.columns) is not None:

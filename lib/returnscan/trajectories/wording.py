@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import shlex
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, Literal
 
@@ -20,8 +21,8 @@ def spelled_for(place: Spelling) -> Iterator[None]:
 
 
 def _flag(name: str, value: Any) -> str:
-    flag, is_one_word = f"--{name.replace('_', '-')}", str(value).split() == [str(value)]
-    return flag if value is True else f"{flag} {value if is_one_word else repr(value)}"
+    flag = f"--{name.replace('_', '-')}"
+    return flag if value is True else f"{flag} {shlex.quote(str(value))}"
 
 
 def options(chosen: Mapping[str, Any]) -> str:

@@ -118,7 +118,7 @@ def _shapes(arrays: dict[str, _Stored], reading: Reading) -> tuple[dict[str, Any
     if len(shape) not in (1, 2) or (len(shape) == 2 and reading.time_axis is None):
         raise ValueError(
             f"{reward!r} has shape {shape}, not one number per step; if its axes are steps and "
-            f"environments or episodes, say which is time with {option('time_axis', '0|1')}"
+            f"environments or episodes, say which is time with {option('time_axis', 0)} or 1"
         )
     return shapes, reward, shape
 

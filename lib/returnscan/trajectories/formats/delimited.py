@@ -32,7 +32,8 @@ def _header(data: bytes, reading: Reading) -> tuple[list[str], str, int, int]:
     """
     best: tuple[tuple[int, int], list[str], str, int, int] = ((0, 0), [], ",", 0, 0)
     for number, line in enumerate(itertools.islice(_LINE.finditer(data), _HEADER_WITHIN), 1):
-        for delimiter in ",;\t|" if re.search(r"[^\W\d]", line[0].decode()) else "":  # A name has a letter.
+        may_hold_names = reading.names or re.search(r"[^\W\d]", line[0].decode())
+        for delimiter in ",;\t|" if may_hold_names else "":
             with contextlib.suppress(csv.Error):
                 row = next(csv.reader([line[0].decode()], delimiter=delimiter, skipinitialspace=True), [])
                 names = [name.strip() for name in row]

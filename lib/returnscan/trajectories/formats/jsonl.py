@@ -18,6 +18,7 @@ from returnscan.trajectories.columns import find, kind_of
 from returnscan.trajectories.source import NOT_SCALAR, SINGLE, Field, Part, Reading
 from returnscan.trajectories.wording import option
 
+_FEW_KEYS = 50  # With more, a column for every key's fields would take time and memory by their square.
 Record = dict[str, Any]
 # A step or a batch of steps: its group, whether it stands apart from the one before, and its fields.
 Batch = tuple[str, bool, Record]
@@ -78,7 +79,7 @@ def _batches(item: Any, outside: Record, reward_of: Callable[..., Any], reading:
         if not _holds(rewards, list) or all(map(_is_one, rewards)):
             return [("", False, item)]
         if len(set(map(np.size, rewards))) == 1 < len(rewards) and reading.time_axis is None:
-            remedy = f"say which axis is time with {option('time_axis', '0|1')}"
+            remedy = f"say which axis is time with {option('time_axis', 0)} or 1"
             raise ValueError(f"{reward!r} holds lists of one length; {remedy}")
         lists = [name for name, cell in item.items() if type(cell) is list and len(cell) == len(rewards)]
         return [("", True, item | {name: item[name][at] for name in lists}) for at in range(len(rewards))]
@@ -97,9 +98,9 @@ def _batches(item: Any, outside: Record, reward_of: Callable[..., Any], reading:
 def _with_neighbours(
     item: Record, lists: list[str], outside: Record, reading: Reading
 ) -> Iterator[tuple[str, Any, Record]]:
-    """Each list, and the fields that it inherits. Among lists under many keys, it gets only its own key's."""
+    """Each list, and the fields that it inherits: all of the record's, or among many keys only its own."""
     keys = {name.rpartition(".")[0] for name in lists if _holds(item[name], dict, list)}
-    own: dict[str, Record] = {key: {} for key in keys if key and len(keys) > 1}
+    own: dict[str, Record] = {key: {} for key in keys if key and len(keys) > _FEW_KEYS}
     shared = dict(outside)
     for name in (name for name, cell in item.items() if type(cell) is not list):
         key = next((name[:at] for at, letter in enumerate(name) if letter == "." and name[:at] in own), None)
