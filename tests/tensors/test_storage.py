@@ -79,9 +79,12 @@ def test_results_are_new_and_writable(name, shape, method):
     ]
     before = [x.detach().clone() for x in inputs]
     results = jax.tree.leaves(getattr(rt, name)(**arguments))
-    for i, result in enumerate(results):
-        result.view(-1).fill_(i)
-    assert [result.unique().tolist() for result in results] == [[i] for i in range(len(results))]
+    for written in results:
+        for result in results:
+            result.view(-1).fill_(0)
+        written.view(-1).fill_(1)
+        assert [result.unique().tolist() for result in results] == [[x is written] for x in results]
+    assert len(set(map(id, results))) == len(results)
     assert_close([x.detach() for x in inputs], before, 0)
 
 
@@ -90,9 +93,9 @@ def test_results_lie_on_the_inputs_device(name):
     """The meta device stands in for a GPU: it holds no values, and refuses to be mixed with the CPU."""
     arguments = arguments_for(name, (70, 3), masked=True, packed=True)
     arguments = {key: x.to("meta") if isinstance(x, torch.Tensor) else x for key, x in arguments.items()}
-    if name == "credit_masked_rows":  # It has no `method`, and so goes through the host.
+    if name.endswith("_masked_rows"):  # These have no `method`, and so go through the host.
         with pytest.raises(NotImplementedError, match="copy out of meta"):
-            rt.credit_masked_rows(**arguments)
+            getattr(rt, name)(**arguments)
         return
     results = getattr(rt, name)(**arguments, **({} if name in HELPERS else {"method": "chunked"}))
     assert {x.device.type for x in jax.tree.leaves(results)} == {"meta"}

@@ -148,6 +148,7 @@ def differentiable(arguments):
         ("lambda_return", "auto", {"per_step": True, "masked": True}, {"rolling": False}),
         ("linear_scan", "auto", {}, {"initial": np.array([0.5, -1]), "reverse": True}),
         *((name, None, {}, {}) for name in ("whiten", "group_advantages", "credit_masked_rows")),
+        ("merge_masked_rows", None, {}, {}),
     ],
 )
 def test_gradient_of_every_float_input_against_finite_differences(name, method, options, extra):
