@@ -1,5 +1,6 @@
 """The evidence for episodes is ranked, and each remedy that a message offers gives what the message says."""
 
+import json
 import re
 
 import numpy as np
@@ -316,3 +317,23 @@ def test_which_episodes_the_log_stops_in():
 def test_rewards_printed_as_arrays_leave_other_columns_alone(tmp_path):
     (path := tmp_path / "a.csv").write_text('reward,done,tokens\n[-1.],0,[1]\n[2.5],1,"[25, 3]"\n')
     assert read(path).to_dict("list") == {"reward": [-1, 2.5], "done": [0, 1], "tokens": ["[1]", "[25, 3]"]}
+
+
+def lists_that_split_an_episode(path, steps):
+    flags = [0, 1, 0, 0, 0, 1]
+    rows = [{"t": step, "reward": 1, "terminated": flag} for step, flag in zip(steps, flags, strict=True)]
+    path.write_text(json.dumps([rows[:3], rows[3:]]))
+    return path
+
+
+def test_lists_are_joined_where_a_restarting_count_proves_that_an_episode_goes_on(tmp_path):
+    frame = read(lists_that_split_an_episode(tmp_path / "log.json", [0, 1, 0, 1, 2, 3]))
+    assert add_returns(frame, gamma=0.5)["return_to_go"].tolist() == [1.5, 1, 1.875, 1.75, 1.5, 1]
+
+
+def test_lists_stay_apart_with_a_warning_where_the_count_runs_through_every_episode(tmp_path):
+    frame = read(lists_that_split_an_episode(tmp_path / "log.json", range(6)))
+    with pytest.warns(UserWarning, match="the lists were kept apart.*recording=''"):
+        assert add_returns(frame, gamma=0.5)["return_to_go"].tolist() == [1.5, 1, 1, 1.75, 1.5, 1]
+    joined = add_returns(frame, gamma=0.5, recording="")
+    assert joined["return_to_go"].tolist() == [1.5, 1, 1.875, 1.75, 1.5, 1]

@@ -87,7 +87,7 @@ class Structure:
         """Lists and offsets are episodes, unless the columns end episodes inside them."""
         numbers = range(len(self.lengths))
         joints = self._joints(numbers, self.lengths)
-        if joints.hold_many and joints.steps_go_on:
+        if joints.hold_many and joints.steps_go_on and not joints.counts_through:
             return None
         added = self._add(None if joints.hold_many else "episode", numbers, self.lengths, "the sequences")
         if joints.open and (joints.hold_many or (joints.steps_go_on and not joints.counts_through)):
