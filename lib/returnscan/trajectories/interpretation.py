@@ -30,7 +30,8 @@ class Interpretation(NamedTuple):
 
 def interpret(frame: pd.DataFrame, origin: Names, choices: Choices) -> Interpretation:
     """`origin` is what `read` noted about the frame."""
-    doubts = list(origin.get("doubts", ()))
+    followed = tuple(option(role, "") for role, name in choices.names.items() if name == "")
+    doubts = [doubt for doubt in origin.get("doubts", ()) if not doubt.endswith(followed)]
     conflicts: list[str] = []
     columns, problems = columns_of(frame, choices.names, origin, doubts)
     if problems or len(frame) == 0:
