@@ -145,7 +145,7 @@ def test_writing_over_a_file_keeps_its_mode_and_follows_a_link(log):
 def test_sigterm_leaves_nothing_behind(log, monkeypatch, name):
     def terminated(*_):
         assert any(log.parent.glob(".returnscan-*"))
-        os.kill(os.getpid(), signal.SIGTERM)
+        signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)  # pytest itself is sent no signal
 
     monkeypatch.setattr(writing, "_batches" if "csv" in name else "_slices", terminated)
     with pytest.raises(SystemExit, match="143"):
