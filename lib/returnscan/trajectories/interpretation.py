@@ -30,6 +30,7 @@ class Interpretation(NamedTuple):
 
 def interpret(frame: pd.DataFrame, origin: Names, choices: Choices) -> Interpretation:
     """`origin` is what `read` noted about the frame."""
+    # A warning from `read` ends with its remedy. It is dropped once the user has passed that option.
     followed = tuple(option(role, "") for role, name in choices.names.items() if name == "")
     doubts = [doubt for doubt in origin.get("doubts", ()) if not doubt.endswith(followed)]
     conflicts: list[str] = []

@@ -87,10 +87,11 @@ class Structure:
         """Lists and offsets are episodes, unless the columns end episodes inside them."""
         numbers = range(len(self.lengths))
         joints = self._joints(numbers, self.lengths)
-        if joints.hold_many and joints.steps_go_on and not joints.counts_through:
+        is_continued = joints.steps_go_on and not joints.counts_through
+        if joints.hold_many and is_continued:
             return None
         added = self._add(None if joints.hold_many else "episode", numbers, self.lengths, "the sequences")
-        if joints.open and (joints.hold_many or (joints.steps_go_on and not joints.counts_through)):
+        if joints.open and (joints.hold_many or is_continued):
             doubt = f"the lists were kept apart, though {count(joints.open, 'episode')} had not ended"
             self._doubt_label(added, doubt)
         return added
