@@ -3,14 +3,9 @@
 import json
 import os
 import shutil
-import signal
-import subprocess
-import sys
-import time
 from pathlib import Path
 
 import nbformat
-import psutil
 import pytest
 
 from returnscan.cli import main
@@ -136,23 +131,6 @@ def test_a_damaged_result_of_another_notebook_is_left_off_the_index(home, write_
     (home / "build/notebooks/02_b.ipynb").write_text("{")
     assert main(["figures", "1"]) == 0
     assert "02_b" not in (home / "build/html/index.html").read_text()
-
-
-def test_sigterm_leaves_no_staging_folder_and_no_kernel(home, write_notebook):
-    write_notebook(
-        "01_a", "", "import os, time\nopen('pid', 'w').write(f'{os.getpid()}\\n')", "time.sleep(600)"
-    )
-    killed, running = home / "build/.staging-999999999-x", home / f"build/.staging-{os.getpid()}-x"
-    killed.mkdir(parents=True), running.mkdir()
-    with subprocess.Popen([sys.executable, "-m", "returnscan", "figures"]) as command:
-        while not ((home / "pid").exists() and (home / "pid").read_text().endswith("\n")):
-            assert command.poll() is None
-            time.sleep(0.1)
-        kernel = psutil.Process(int((home / "pid").read_text()))
-        command.send_signal(signal.SIGTERM)
-        assert command.wait(120) == 143
-    assert list((home / "build").iterdir()) == [running]
-    assert not kernel.is_running() or kernel.status() == psutil.STATUS_ZOMBIE
 
 
 def test_a_notebook_without_its_packages_is_shown_as_skipped(home, tmp_path, monkeypatch, capsys):

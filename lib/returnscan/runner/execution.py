@@ -10,13 +10,14 @@ from typing import Any
 
 import nbformat
 import papermill
+from jupyter_client.asynchronous import AsyncKernelClient
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 from papermill.execute import ERROR_MARKER_TAG
 
-from returnscan.runner import parameters
+from returnscan.runner import parameters, signals
 from returnscan.workbook import device, display, places, provenance, shell
 
 # What `shell.report` may say.
@@ -33,41 +34,25 @@ class NotebookError(ValueError):
 
 def execute(source: Path, values: dict[str, Any], run: places.Run, cells: int | None = None) -> NotebookNode:
     """Run a notebook, or its first `cells` cells, with these parameters; its reports go to its metadata."""
-    environment = run.environment() | {
-        "IPYTHONDIR": str(run.output / ".ipython"),
-        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
-        "PYTHONHASHSEED": "0",
-    }
-
-    class OwnKernel(AsyncKernelManager):
-        """A user's `python3` kernelspec may point at another environment, so none is looked up."""
-
-        @property
-        def kernel_spec(self) -> KernelSpec:
-            command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-            return KernelSpec(argv=[*command, "--log-level=CRITICAL"], language="python")
-
-        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-            await super().start_kernel(**options | {"env": environment})
-
     logging.getLogger("papermill").setLevel(logging.CRITICAL)
     notebook, declared = nbformat.read(source, as_version=4), parameters.defaults(source)
     notebook.cells = notebook.cells[:cells]
     saved, skipped = run.output / ".executed.ipynb", None
     try:
-        notebook = papermill.execute_notebook(
-            notebook,
-            str(saved).replace("{", "{{").replace("}", "}}"),  # papermill treats paths as templates
-            {name: value for name, value in values.items() if value != declared[name]},
-            kernel_name="python3",
-            language="python",
-            kernel_manager_class=OwnKernel,
-            timeout_func=lambda _: max(min(run.timeout, run.deadline - time.time(), 1e9), 0.01),
-            start_timeout=300,
-            shutdown_kernel="immediate" if run.deadline < math.inf else "graceful",
-            request_save_on_cell_execute=False,
-            progress_bar=sys.stderr.isatty() and {"leave": False, "desc": source.stem},
-        )
+        with signals.postponed() as received:
+            notebook = papermill.execute_notebook(
+                notebook,
+                str(saved).replace("{", "{{").replace("}", "}}"),  # papermill treats paths as templates
+                {name: value for name, value in values.items() if value != declared[name]},
+                kernel_name="python3",
+                language="python",
+                timeout_func=lambda _: max(min(run.timeout, run.deadline - time.time(), 1e9), 0.01),
+                start_timeout=300,
+                shutdown_kernel="immediate" if run.deadline < math.inf else "graceful",
+                request_save_on_cell_execute=False,
+                progress_bar=sys.stderr.isatty() and {"leave": False, "desc": source.stem},
+                **_kernel_options(run, received),
+            )
     except papermill.PapermillExecutionError as error:
         message = " ".join(error.evalue.split())[:500] or f"at `{error.source.strip().splitlines()[-1]}`"
         notebook = nbformat.read(saved, as_version=4)
@@ -94,6 +79,42 @@ def execute(source: Path, values: dict[str, Any], run: places.Run, cells: int | 
         "skipped": skipped,
     }
     return _tidy(notebook, [run.output, run.home, provenance.PACKAGE.parent, Path(sys.prefix), Path.home()])
+
+
+def _kernel_options(run: places.Run, received_signals: list[int]) -> dict[str, Any]:
+    """papermill's options for a kernel in this interpreter's environment, which a signal stops.
+
+    After a signal the kernel is reported as dead, so papermill gives up and shuts it down in its usual way.
+    """
+    environment = run.environment() | {
+        "IPYTHONDIR": str(run.output / ".ipython"),
+        "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+        "PYTHONHASHSEED": "0",
+    }
+
+    def before_cell(**_: Any) -> None:
+        if received_signals:
+            raise DeadKernelError("The run was stopped by a signal.")
+
+    class Client(AsyncKernelClient):
+        async def is_alive(self) -> bool:
+            """papermill asks this once a second while a cell runs."""
+            return not received_signals and await super().is_alive()
+
+    class OwnKernel(AsyncKernelManager):
+        """A user's `python3` kernelspec may point at another environment, so none is looked up."""
+
+        client_factory = Client
+
+        @property
+        def kernel_spec(self) -> KernelSpec:
+            command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+            return KernelSpec(argv=[*command, "--log-level=CRITICAL"], language="python")
+
+        async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
+            await super().start_kernel(**options | {"env": environment})
+
+    return {"kernel_manager_class": OwnKernel, "on_cell_start": before_cell}
 
 
 def outputs(notebook: NotebookNode) -> list[NotebookNode]:
