@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM end a run cleanly, whenever they come. Only child processes are signalled."""
+"""Ctrl-C and SIGTERM stop a running notebook cleanly. Only child processes are signalled."""
 
 import os
 import signal
@@ -68,7 +68,9 @@ def test_a_signal_between_two_steps_of_a_run(home, write_notebook, number, momen
     assert list((home / "build").iterdir()) == []
     assert (home / "first").exists() == (moment == "_async_cleanup_kernel")
     assert not (home / "second").exists()
-    assert all(has_ended(int(pid)) for pid in (home / "children").read_text().split())
+    children = (home / "children").read_text().split()
+    assert children or moment == "_async_cleanup_kernel"  # By then the kernel has been shut down.
+    assert all(has_ended(int(pid)) for pid in children)
 
 
 def test_an_ignored_signal_stays_ignored(home, write_notebook):

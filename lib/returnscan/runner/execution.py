@@ -82,7 +82,7 @@ def execute(source: Path, values: dict[str, Any], run: places.Run, cells: int | 
 
 
 def _kernel_options(run: places.Run, received_signals: list[int]) -> dict[str, Any]:
-    """papermill's options for a kernel in this interpreter's environment, which a signal stops.
+    """Options that make papermill start a kernel in this interpreter's environment, and stop on a signal.
 
     After a signal the kernel is reported as dead, so papermill gives up and shuts it down in its usual way.
     """

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def postponed() -> Iterator[list[int]]:
-    """Collect these signals in a list, and pass the first to its own handler when the block ends.
+    """Collect SIGINT and SIGTERM in a list, and pass the first to its usual handler when the block ends.
 
     A handler raises its exception wherever the program happens to be. Inside papermill's event loop, that can
     leave the loop unable to shut the kernel down. The block should watch the list, and end early.
