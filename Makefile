@@ -10,10 +10,13 @@ TORCH ?= torch
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PIP_INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# A target that needs tools names their extras of pyproject.toml, as in $(call with,lint).
+with = $(INSTALLED) $(addprefix .venv/.extra-,$(1))
 RUN_OPTIONS = $(NOTEBOOKS) --device $(DEVICE) $(if $(PROFILE),--profile $(PROFILE)) \
 	$(foreach parameter,$(PARAMS),-p '$(subst ','"'"',$(parameter))') $(ARGS)
 
-.PHONY: help figures measure check-device lab report study publish trajectories peers torch install test test-kernel test-cuda test-browser \
+.PHONY: help figures measure check-device lab report study publish trajectories peers torch install wheel test test-kernel test-cuda test-browser \
 	sanitize test-compilers kernel-coverage planted-faults lint clean
 
 help: ## List these targets
@@ -30,7 +33,7 @@ measure: $(INSTALLED) ## Record this device's timings in data/timings (BUDGET=60
 check-device: ## Build, test and time on DEVICE with the active Python and no network, within BUDGET=540 seconds
 	@bash benchmarks/check-device.sh '$(PYTHON)' $(DEVICE) $(or $(BUDGET),540) $(RUN_OPTIONS)
 
-lab: $(INSTALLED) ## Open the notebooks in JupyterLab
+lab: $(call with,lab) ## Open the notebooks in JupyterLab
 	JUPYTER_PREFER_ENV_PATH=1 $(BIN)/jupyter lab --LabApp.default_url=/lab/tree/notebooks/01_start.ipynb $(ARGS)
 
 study: $(INSTALLED) ## Write an HTML page about the loop in FILE=..., which is run as code
@@ -44,33 +47,34 @@ report: $(INSTALLED) ## Write an HTML page about the trajectory file FILE=...
 publish: figures ## Refresh the executed notebooks and the figures under docs/
 	@$(BIN)/returnscan publish $(NOTEBOOKS)
 
-trajectories: $(INSTALLED) ## Record the Gymnasium episodes in data/trajectories again
+trajectories: $(call with,test) ## Record the Gymnasium episodes in data/trajectories again
 	$(BIN)/returnscan record $(ARGS)
 
-peers: $(INSTALLED) ## Install the peer libraries (several GB) and test against them
-	$(BIN)/python -m pip install --constraint requirements.txt $$($(BIN)/python -c \
-		'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["peers"])')
+peers: $(call with,test peers) ## Install the peer libraries (several GB) and test against them
 	$(BIN)/pytest tests/peers $(ARGS)
 
 torch: $(INSTALLED) ## Install PyTorch (TORCH=torch==2.13.0 picks one), so that `make test` covers returnscan.torch
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.txt '$(TORCH)'
+	$(PIP_INSTALL) --constraint constraints.txt '$(TORCH)'
 
 install: $(INSTALLED) ## Only make .venv and build the kernel, which every other target does as needed
 
+wheel: $(call with,wheel) ## Build both wheels into dist/, each with the kernel inside
+	bash .ci/build-wheels $(BIN)/python dist
+
 # Compiling is most of the tests' time. `make check-device` and the notebooks run fully optimised code.
 test test-cuda: export JAX_DISABLE_MOST_OPTIMIZATIONS ?= $(if $(filter cpu,$(DEVICE)),1,0)
-test: $(INSTALLED) ## Run the tests, on DEVICE
+test: $(call with,test) ## Run the tests, on DEVICE
 	$(BIN)/pytest tests --ignore tests/peers --ignore tests/browser --ignore tests/cuda/test_compilation.py \
 		--device $(DEVICE) $(if $(filter cpu,$(DEVICE)),-n 2 --dist worksteal) $(ARGS)
 
 test-kernel: ## Sweep the CPU kernel over every size at which it takes another path
 	bash tests/kernel/run.sh cpu
 
-test-cuda: $(INSTALLED) ## Test the CUDA kernel without a GPU: emulated, and compiled if there is an nvcc
+test-cuda: $(call with,test) ## Test the CUDA kernel without a GPU: emulated, and compiled if there is an nvcc
 	bash tests/kernel/run.sh cuda cuda-address
 	bash tests/cuda/run.sh $(BIN)/python -n 2 --dist worksteal $(ARGS)
 
-test-browser: figures ## Test the pages and JupyterLab in Chromium
+test-browser: $(call with,test lab browser) figures ## Test the pages and JupyterLab in Chromium
 	$(BIN)/pytest tests/browser
 
 sanitize: ## Test the kernel under the compiler's sanitizers
@@ -85,7 +89,7 @@ kernel-coverage: ## Check that the sweeps take every branch of both kernels
 planted-faults: ## Plant small faults in both kernels, one at a time, and check that the sweeps catch each
 	$(PYTHON) tests/kernel/plant.py $(ARGS)
 
-lint: $(INSTALLED) ## Check style and types
+lint: $(call with,lint) ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -96,9 +100,14 @@ clean: ## Delete build/, with this machine's quick timings
 .venv/.requirements: requirements.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("returnscan needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement requirements.txt
+	$(PIP_INSTALL) --requirement requirements.txt
+	@touch $@
+
+.venv/.extra-%: .venv/.requirements constraints.txt pyproject.toml
+	$(BIN)/python -c 'import tomllib; extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; print(*extras["$*"], sep="\n")' >$@.txt
+	$(PIP_INSTALL) --constraint constraints.txt --requirement $@.txt
 	@touch $@
 
 $(INSTALLED): .venv/.requirements pyproject.toml $(shell find lib/native)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --editable .
+	$(PIP_INSTALL) --no-deps --editable .
 	@touch $@

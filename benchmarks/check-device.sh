@@ -8,7 +8,7 @@ shift 3
 # A CMake that pip installed lies beside the interpreter.
 export PATH="$(dirname "$python"):$PATH" PYTHONPATH="$PWD/lib${PYTHONPATH:+:$PYTHONPATH}"
 "$python" -c 'import sys
-from returnscan.workbook.device import choose
+from returnscan.machine.device import choose
 try: choose(sys.argv[1])
 except ValueError as error: sys.exit(f"error: {error}")' "$device"
 

@@ -11,7 +11,6 @@ from pathlib import Path
 import returnscan
 from returnscan import training
 from returnscan.arguments import docstrings
-from returnscan.arguments.convention import Convention
 
 PAGE = Path(__file__).with_suffix(".md")
 PUBLIC = {name: getattr(module, name) for module in (returnscan, training) for name in module.__all__}
@@ -26,7 +25,7 @@ def table(meanings: dict[str, str]) -> str:
 
 def shared_arguments(names: list[str]) -> str:
     """The meanings that these functions take from their roles."""
-    conventions = [Convention(inspect.unwrap(PUBLIC[name])) for name in names]
+    conventions = [PUBLIC[name].convention for name in names]
     return table({name: text for one in conventions for name, text in one.meanings.items() if text})
 
 

@@ -1,7 +1,7 @@
 """Runs the suite on the device named by --device; a CPU is split into 8 virtual devices.
 
 Types and ranks are promoted strictly. A test that needs PyTorch is skipped if that is not installed.
-Under `make check-device`, so is one that needs a package of requirements.txt.
+Under `make check-device`, so is one that needs a package of constraints.txt.
 """
 
 import importlib.util
@@ -13,9 +13,11 @@ import jax
 import pytest
 
 from returnscan.backend import cuda, primitive
-from returnscan.workbook import contention, device, places, shell
+from returnscan.machine import device
+from returnscan.workbook.context import places, shell
+from returnscan.workbook.timing import contention
 
-REQUIRED = set(re.findall(r"(?m)^[\w-]+", (Path(__file__).parents[1] / "requirements.txt").read_text()))
+REQUIRED = set(re.findall(r"(?m)^[\w-]+", (Path(__file__).parents[1] / "constraints.txt").read_text()))
 
 
 def skip_if_absent(report, node, error):

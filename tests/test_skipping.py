@@ -33,7 +33,7 @@ FILES = {
     [([], {"torch", "torch_inside"}), (["--skip-absent"], {"torch", "torch_inside", "rlax"})],
 )
 def test_what_is_skipped(tmp_path, options, skipped):
-    shutil.copy(TESTS.parent / "requirements.txt", tmp_path)
+    shutil.copy(TESTS.parent / "constraints.txt", tmp_path)
     (tmp_path / "tests").mkdir()
     shutil.copy(TESTS / "conftest.py", tmp_path / "tests")
     (tmp_path / "hide.py").write_text(HIDE)

@@ -7,7 +7,7 @@
 
 namespace returnscan {
 
-// returnscan/backend/description.py writes these fields: a Call, and then a Buffer for each array.
+// returnscan/backend/kernel_call.py writes these fields: a Call, and then a Buffer for each array.
 struct Call {
   int64_t form, float64, outer, length, inner, reverse, window, buffers;
 };

@@ -1,14 +1,14 @@
 """Returns and advantages for reinforcement learning as one associative scan."""
 
-from returnscan.backend.choice import METHODS
+from returnscan.backend.computation import METHODS
 from returnscan.estimators.accumulations import accumulated_return, eligibility_trace
 from returnscan.estimators.advantages import Advantages, gae, vtrace
-from returnscan.estimators.affine import affine_scan
 from returnscan.estimators.distributional import CategoricalLoss, categorical_projection, categorical_td_loss
 from returnscan.estimators.n_step import Window, n_step_return, n_step_window
 from returnscan.estimators.off_policy import off_policy_return, retrace
 from returnscan.estimators.returns import discounted_return, lambda_return
 from returnscan.estimators.scans import linear_scan, segmented_scan
+from returnscan.loops.affine import affine_scan
 
 __all__ = [
     "METHODS",

@@ -6,7 +6,9 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from importlib import metadata
+from types import ModuleType
+
+from returnscan.machine import installation
 
 _COMMANDS = {
     "figures": ("commands.figures", "run the notebooks; write figures and pages to build/"),
@@ -28,8 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="returnscan", description="Returns and advantages as one associative scan."
     )
-    parser.add_argument("--version", action="version", version=f"returnscan {_version()}")
+    parser.add_argument("--version", action="version", version=f"returnscan {installation.own_version()}")
     subparsers = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    if conflict := installation.conflict():
+        print(f"warning: {conflict}", file=sys.stderr)
     # Leave as on Ctrl-C, so that kernels are stopped and half-made results removed.
     owns_signals = threading.current_thread() is threading.main_thread()
     handler = owns_signals and signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -37,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for name, (path, summary) in _COMMANDS.items():
             subparser = subparsers.add_parser(name, help=summary)
             if argv[:1] == [name]:
-                module = importlib.import_module(f"returnscan.{path}")
+                module = _import_command(name, path)
                 subparser.description = module.__doc__
                 module.add_arguments(subparser)
         args = parser.parse_args(argv or ["--help"])
@@ -52,8 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             signal.signal(signal.SIGTERM, handler)
 
 
-def _version() -> str:
+def _import_command(name: str, path: str) -> ModuleType:
     try:
-        return metadata.version("returnscan")
-    except metadata.PackageNotFoundError:
-        return "(not installed)"
+        return importlib.import_module(f"returnscan.{path}")
+    except ModuleNotFoundError as missing:
+        remedy = installation.how_to_get_workbook(missing)
+        raise ValueError(f"`returnscan {name}` needs the workbook, but {remedy}") from None

@@ -4,7 +4,6 @@ They are the same formulas and the same kernel. Nothing is compiled, and JAX's b
 """
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,8 @@ import returnscan
 from returnscan import training
 from returnscan.arguments import contents
 from returnscan.arguments.convention import Convention
-from returnscan.backend import autograd, tensors  # noqa: F401 (autograd registers itself)
+from returnscan.arrays import tensors
+from returnscan.backend import autograd, tensor_scans  # noqa: F401 (importing them registers them)
 
 __all__ = [
     "accumulated_return",
@@ -64,8 +64,8 @@ def _convert(x: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
     return torch.as_tensor(x, dtype=dtype, device=device)
 
 
-def _on_tensors(jax_function: Callable[..., Any]) -> Callable[..., Any]:
-    convention = Convention(inspect.unwrap(jax_function))
+def _on_tensors(jax_function: Any) -> Callable[..., Any]:
+    convention: Convention[Any] = jax_function.convention
     roles = convention.arrays
 
     @functools.wraps(jax_function)
@@ -75,9 +75,9 @@ def _on_tensors(jax_function: Callable[..., Any]) -> Callable[..., Any]:
         device = next((x.device for x in given.values() if not x.is_cpu), torch.device("cpu"))
         is_wide = any(x.dtype == torch.float64 for name, x in given.items() if roles[name].sets_precision)
         types = tensors.TYPES | {float: torch.float64 if is_wide else torch.float32}
-        held = {name: x.dtype for name, x in given.items() if convention.leaves_as_held(name, x, is_wide)}
+        kept = {name: x.dtype for name, x in given.items() if convention.keeps_type_of(name, x, is_wide)}
         converted: dict[str, Any] = {
-            name: _convert(x, held.get(name, types[roles[name].holds]), device) for name, x in arrays.items()
+            name: _convert(x, kept.get(name, types[roles[name].holds]), device) for name, x in arrays.items()
         }
         result = convention.call(*convention.fit(converted, settings))
         convention.check_together(arrays, settings)

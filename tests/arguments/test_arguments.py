@@ -11,6 +11,7 @@ import pytest
 import returnscan
 from bad_input import BAD_INPUT, ONES
 from problems import check, problem
+from returnscan.arrays.jax_versions import enable_x64
 
 
 @pytest.mark.parametrize(("change", "error", "message"), BAD_INPUT)
@@ -52,7 +53,7 @@ def test_narrow_types_are_computed_in_float32(dtype):
 
 def test_large_integers_do_not_wrap():
     assert returnscan.discounted_return(np.array([2**40]), gamma=1)[0] == 2.0**40
-    with jax.enable_x64():
+    with enable_x64():
         assert returnscan.gae(np.array([2**24 + 1]), np.zeros(2), gamma=1, lam=1).returns[0] == 2**24 + 1
 
 
@@ -60,12 +61,12 @@ def test_large_integers_do_not_wrap():
 def test_float64(method):
     arguments = problem("gae", (9, 3))
     arguments["rewards"] = arguments["rewards"].astype(np.float64)
-    with jax.enable_x64():
+    with enable_x64():
         check("gae", arguments, method, tolerance=1e-14)
 
 
 def test_the_data_decide_the_type_under_x64():
-    with jax.enable_x64():
+    with enable_x64():
         assert returnscan.discounted_return(ONES, gamma=np.float64(0.9)).dtype == jnp.float32
         assert returnscan.linear_scan(0.5, ONES, initial=1.0).dtype == jnp.float32
         assert returnscan.discounted_return([1, 2], gamma=0.9).dtype == jnp.float32

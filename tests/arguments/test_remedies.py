@@ -14,6 +14,7 @@ import pytest
 import returnscan as rs
 from problems import assert_close, problem
 from returnscan import reference, training
+from returnscan.arrays.jax_versions import enable_x64
 
 RNG = np.random.default_rng(0)
 HALVES = {"gamma": 0.5, "lam": 1}
@@ -200,7 +201,7 @@ def test_a_window_too_long_for_float32():
     n = 2**24 + 1
     with says("use a smaller n, or float64"):
         jax.eval_shape(lambda: rs.n_step_window(jnp.ones(n), n=n, gamma=1))
-    with jax.enable_x64():
+    with enable_x64():
         assert jax.jit(lambda: rs.n_step_window(jnp.ones(n, "float64"), n=n, gamma=1).steps[0])() == n
 
 

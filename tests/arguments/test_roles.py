@@ -11,7 +11,7 @@ import returnscan
 from problems import ESTIMATORS, HELPERS, assert_close, problem
 from returnscan import reference, training
 from returnscan.arguments import docstrings
-from returnscan.arguments.convention import as_held, checked
+from returnscan.arguments.convention import checked, checked_keeping_types
 from returnscan.arguments.roles import Axis, Factor, Mask, Rewards, SegmentIds, Terminated, Truncated
 from returnscan.estimators.episodes import Episodes
 
@@ -38,7 +38,7 @@ def test_a_role_follows_the_annotation_and_not_the_name():
 
 
 @pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("decorate", [checked, lambda body: checked(as_held(body))])
+@pytest.mark.parametrize("decorate", [checked, checked_keeping_types])
 def test_a_new_estimator_respects_ids_and_flags_of_any_type(masked, decorate):
     @decorate
     def unfused(

@@ -9,7 +9,7 @@ import pytest
 
 import returnscan
 from problems import ESTIMATORS, check, floats, problem
-from returnscan.backend import cuda, ffi, primitive
+from returnscan.backend import cpu, cuda, primitive
 from returnscan.scan import chunked, unrolled
 
 LENGTH = 5000
@@ -38,13 +38,13 @@ def test_auto_has_no_kernel_call_and_no_long_loop(name):
     function = traced(name, **({"n": 3000} if name.startswith("n_step") else {}))
     for platform in ("cuda", "tpu"):
         program = function.lower(lowering_platforms=(platform,)).as_text()
-        assert f"custom_call @{ffi.TARGET}" not in program
+        assert f"custom_call @{cpu.TARGET}" not in program
         assert max(loop_lengths(program), default=0) <= chunked.BLOCK
 
 
 def test_nor_has_its_gradient():
     program = traced("gae", gradient=True).lower(lowering_platforms=("cuda",)).as_text()
-    assert f"custom_call @{ffi.TARGET}" not in program
+    assert f"custom_call @{cpu.TARGET}" not in program
     assert not loop_lengths(program)
 
 

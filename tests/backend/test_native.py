@@ -22,18 +22,19 @@ from problems import (
     floats,
     problem,
 )
-from returnscan.backend import ffi, kernel
-from returnscan.workbook import device
+from returnscan.arrays.jax_versions import enable_x64
+from returnscan.backend import cpu
+from returnscan.machine import device
 
 runs = pytest.mark.skipif(
-    not ffi.status().available or jax.default_backend() != "cpu", reason="the kernel does not run here"
+    not cpu.status().available or jax.default_backend() != "cpu", reason="the kernel does not run here"
 )
 
 
-@pytest.fixture(params=ffi.status().isas)
+@pytest.fixture(params=cpu.status().isas)
 def isa(request, monkeypatch):
-    chosen = kernel.status()._replace(isa=request.param)
-    monkeypatch.setattr(kernel, "status", lambda: chosen)
+    chosen = cpu.load()._replace(isa=request.param)
+    monkeypatch.setattr(cpu, "load", lambda: chosen)
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -62,7 +63,7 @@ def test_n_steps_where_the_last_chunk_is_shorter_than_a_vector(isa):
 def test_float64(isa):
     for name, width in itertools.product(("lambda_return", "n_step_return"), (1, 3, 8, 11)):
         arguments = problem(name, (21, width), masked=name == "lambda_return" and width > 1)
-        with jax.enable_x64():
+        with enable_x64():
             check(name, arguments | {"rewards": arguments["rewards"].astype(np.float64)}, "native", 1e-14)
 
 
@@ -98,7 +99,7 @@ def test_work_shared_among_threads(isa, shape):
 @pytest.mark.skipif(device.host().cores < 2, reason="needs two cores")
 @pytest.mark.parametrize("shape", [(1_000_000,), (64, 16384)])
 def test_more_than_one_of_xlas_threads_takes_part(shape):
-    count, rewards = kernel.library().returnscan_tasks_of_helpers, jax.numpy.ones(shape)
+    count, rewards = cpu.library().returnscan_tasks_of_helpers, jax.numpy.ones(shape)
     before = count()
     for _ in range(2000):  # On a busy machine the caller may finish before a helper wakes.
         returnscan.discounted_return(rewards, gamma=0.9, method="native").block_until_ready()
@@ -134,7 +135,7 @@ def test_the_exponential(isa, dtype, limit):
         dtype
     )
     ones, steps = np.ones((1, logs.size), dtype), {"gamma": 0, "last_value": 0, "pg_clip": np.inf}
-    with jax.enable_x64(dtype == np.float64), np.errstate(over="ignore"):
+    with enable_x64(dtype == np.float64), np.errstate(over="ignore"):
         got = returnscan.vtrace(ones, 0 * ones, log_ratios=logs[None], **steps, method="native").advantages
         want = np.exp(logs.astype(np.longdouble)).astype(dtype)
     np.testing.assert_allclose(got[0], want, rtol=3 * np.finfo(dtype).eps)
@@ -152,7 +153,7 @@ def test_a_nan_crosses_blocks_but_no_episode_end(isa):
 @pytest.fixture
 def reloaded():
     def forget():
-        for cached in (kernel.library, kernel.status, ffi.status):
+        for cached in (cpu.library, cpu.load, cpu.status):
             cached.cache_clear()
 
     forget()
@@ -169,14 +170,14 @@ def refuse(path):
 @pytest.mark.parametrize(
     ("target", "name", "value", "reason"),
     [
-        (kernel, "LIBRARY", "absent.so", "was not built"),
+        (cpu, "LIBRARY", "absent.so", "was not built"),
         (ctypes, "CDLL", refuse, "could not be loaded: invalid ELF header"),
     ],
 )
 def test_without_the_kernel_only_native_fails(reloaded, monkeypatch, target, name, value, reason):
     monkeypatch.setattr(target, name, value)
     jax.clear_caches()
-    assert reason in ffi.status().reason
+    assert reason in cpu.status().reason
     check("gae", problem("gae", (5, 2)))
     with pytest.raises(ValueError, match=reason):
         returnscan.gae(**problem("gae", (5, 2)), method="native")
@@ -204,7 +205,7 @@ def test_a_kernel_that_xla_rejects_leaves_the_backend_running(tmp_path):
     subprocess.run(compiler, input=FROM_THE_FUTURE, text=True, check=True)
     program = f"""
 import ctypes, returnscan
-from returnscan.backend.ffi import status
+from returnscan.backend.cpu import status
 load = ctypes.CDLL
 ctypes.CDLL = lambda path: load({str(library)!r})
 reason = status().reason
@@ -221,7 +222,7 @@ print(returnscan.discounted_return([1, 2], gamma=0.5), reason)
 def test_the_instruction_set_can_be_chosen(asked, printed):
     program = """
 import returnscan
-from returnscan.backend.ffi import status
+from returnscan.backend.cpu import status
 print(returnscan.discounted_return([1, 2], gamma=0.5), status().isa or status().reason)
 """
     environment = os.environ | {"RETURNSCAN_ISA": asked}

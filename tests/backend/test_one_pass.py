@@ -10,10 +10,10 @@ import pytest
 import returnscan
 from problems import DATA, ESTIMATORS, assert_close, floats, problem
 from returnscan import reference
-from returnscan.backend import ffi
+from returnscan.backend import cpu
 
 pytestmark = pytest.mark.skipif(
-    not ffi.status().available or jax.default_backend() != "cpu", reason="the kernel does not run here"
+    not cpu.status().available or jax.default_backend() != "cpu", reason="the kernel does not run here"
 )
 
 SHAPE = (3, 4, 50, 2, 5)  # with time in the middle

@@ -12,7 +12,8 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from returnscan.workbook import places
+from returnscan.machine import files
+from returnscan.workbook.context import places
 
 NOTEBOOK = "notebooks/14_explore.ipynb"
 PATIENCE = 240  # seconds
@@ -26,8 +27,8 @@ def lab(tmp_path_factory):
     """The address of the notebook in a server of its own, which works on a copy."""
     tmp_path, notebook = tmp_path_factory.mktemp("lab"), nbformat.read(places.shipped() / NOTEBOOK, 4)
     notebook.cells[1].source += PARAMETERS
-    places.write_whole(tmp_path / NOTEBOOK, nbformat.writes(notebook))
-    places.write_whole(tmp_path / "logs/mine.csv", LOG)
+    files.write_whole(tmp_path / NOTEBOOK, nbformat.writes(notebook))
+    files.write_whole(tmp_path / "logs/mine.csv", LOG)
     folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / kind) for kind in ("CONFIG", "DATA", "RUNTIME")}
     token = secrets.token_hex()
     options = [

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from returnscan.runner import execution, parameters
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 BUILD = places.build()
 STEMS = [source.stem for source in parameters.notebooks()]

@@ -8,7 +8,7 @@ import pytest
 
 from returnscan import METHODS
 from returnscan.runner import pages, parameters
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 HTML = places.build() / "html"
 STEMS = [source.stem for source in parameters.notebooks()]
@@ -96,7 +96,7 @@ def test_the_book_holds_every_page_and_its_links_stay_in_it(page):
     assert parts[:6] == list(pages.CHAPTERS) and sorted(parts) == STEMS
     ids = page.eval_on_selector_all("[id]", "all => all.map(element => element.id)")
     links = page.eval_on_selector_all("a[href]", "all => all.map(a => a.getAttribute('href'))")
-    inner = [unquote(link) for link in links if not link.startswith("https://")]
+    inner = [unquote(link) for link in links if not link.startswith(("https://", "data:"))]
     assert len(inner) > 100
     assert [link for link in inner if link[0] != "#" or ids.count(link[1:]) != 1] == []
 

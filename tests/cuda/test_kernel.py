@@ -8,6 +8,7 @@ import pytest
 import returnscan
 from problems import assert_close, check, floats, problem
 from returnscan import reference
+from returnscan.arrays.jax_versions import enable_x64
 from returnscan.backend import cuda
 
 pytestmark = [pytest.mark.cuda_kernel, pytest.mark.telling]
@@ -41,7 +42,7 @@ def test_sums_that_never_forget_their_start(width, dtype, monkeypatch):
     division = cuda.Division(width, span, 2 * width * (length // span + 1))
     monkeypatch.setattr(cuda, "divide", lambda *job: division)
     x = np.random.default_rng(0).integers(-9, 9, (length, width + 1)).astype(dtype)
-    with jax.enable_x64(dtype == np.float64):
+    with enable_x64(dtype == np.float64):
         sums = returnscan.accumulated_return(x, gamma=1, method="native")
         sums_to_go = returnscan.discounted_return(x, gamma=1, method="native")
     np.testing.assert_array_equal(sums, x.cumsum(0))
@@ -56,7 +57,7 @@ def test_the_division_on_both_sides_of_a_tile_and_of_a_second_launch(columns, dt
     tile_rows, launches = tile // cuda.divide(1, tile, columns, itemsize).width, set()
     for length in (tiles * tile_rows + more for tiles in (1, 4) for more in (-1, 0, 1)):
         x = np.random.default_rng(0).integers(-9, 9, (2, length, columns)).astype(dtype)
-        with jax.enable_x64(dtype == np.float64):
+        with enable_x64(dtype == np.float64):
             got = returnscan.discounted_return(x, gamma=1, axis=1, method="native")
         np.testing.assert_array_equal(got, x[:, ::-1].cumsum(1)[:, ::-1])
         launches.add(1 + bool(cuda.divide(*x.shape, itemsize).summaries))
@@ -85,7 +86,7 @@ def test_the_value_after_the_last_row(name, layout):
 @pytest.mark.parametrize("name", FUSED)
 def test_float64(name):
     arguments = problem(name, (2501, 3), ends=0.001)
-    with jax.enable_x64():
+    with enable_x64():
         wide = {key: np.asarray(x, np.float64) for key, x in floats(arguments).items()}
         check(name, arguments | wide, "native", 1e-13)
 
@@ -104,7 +105,7 @@ def test_narrow_floats(dtype, options):
 def test_flags_of_any_type(dtype):
     arguments = problem("gae", (30, 5))
     true = -2.0 if "float" in dtype else np.iinfo(dtype).min
-    with jax.enable_x64():
+    with enable_x64():
         flags = {
             key: np.where(arguments[key], true, -0.0).astype(dtype) for key in ("terminated", "truncated")
         }

@@ -7,6 +7,7 @@ import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from returnscan import categorical_projection, categorical_td_loss
+from returnscan.arrays.jax_versions import enable_x64
 
 SUPPORT = np.array([-3.0, -1.0, 0.0, 0.5, 2.0, 6.0])
 BATCH, ATOMS = 5, len(SUPPORT)
@@ -179,7 +180,7 @@ def test_narrow_types_are_computed_in_float32(dtype):
 
 def test_float64_stays_and_float32_is_not_widened_under_x64():
     x = sample()
-    with jax.enable_x64(True):
+    with enable_x64(True):
         errors = categorical_td_loss(**x).errors
         narrow = {name: value.astype(np.float32) for name, value in x.items() if name != "weights"}
         assert categorical_td_loss(**narrow | {"discounts": 0.9}).loss.dtype == np.float32

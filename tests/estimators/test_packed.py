@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import returnscan
 from problems import ESTIMATORS, assert_close, check, floats, problem
 from returnscan import METHODS
+from returnscan.arrays.jax_versions import enable_x64
 
 SHAPE = (24, 4)
 seeded = settings(max_examples=10, derandomize=True, deadline=None, database=None)
@@ -89,7 +90,7 @@ def test_last_value_is_row_t_of_the_values(name, extra, seed, masked):
 def test_every_bit_of_an_id_counts(dtype, x64):
     bits = np.uint64(1) << np.arange(8 * np.dtype(dtype).itemsize, dtype=np.uint64)
     ids = np.stack([0 * bits, 0 * bits, bits]).astype(dtype)
-    with jax.enable_x64(x64):
+    with enable_x64(x64):
         got = returnscan.discounted_return(np.ones(ids.shape), gamma=1, segment_ids=ids, mask=[[1], [0], [1]])
     np.testing.assert_array_equal(got[0], 1)
 

@@ -1,6 +1,7 @@
 """Derivatives, vmap and jit."""
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import returnscan
 from problems import ESTIMATORS, assert_close, floats, problem
 from returnscan import METHODS, reference
+from returnscan.arrays.jax_versions import enable_x64
 
 
 def loss(module, name, arguments, **extra):
@@ -39,7 +41,7 @@ def test_gradient_of_every_float_input_against_finite_differences(name, method, 
     if name in ("linear_scan", "eligibility_trace"):
         arguments["initial"] = np.array([0.5, -1.0])
     inputs = {key: np.asarray(x, np.float64) for key, x in floats(arguments).items()}
-    with jax.enable_x64():
+    with enable_x64():
         got = jax.device_get(jax.jit(jax.grad(loss(returnscan, name, arguments, method=method)))(inputs))
     exact, rng = loss(reference, name, arguments), np.random.default_rng(0)
     for key, x in inputs.items():
@@ -63,7 +65,7 @@ def test_first_and_second_directional_derivatives(name, extra):
         return lambda size: loss(module, name, arguments)(step(inputs, direction, size))
 
     ours = along(returnscan)
-    with jax.enable_x64():
+    with enable_x64():
         first, second = jax.jit(lambda x: (jax.jacfwd(ours)(x), jax.grad(jax.grad(ours))(x)))(0.0)
     low, middle, high = map(along(reference), (-1e-4, 0, 1e-4))
     assert float(first) == pytest.approx((high - low) / 2e-4, rel=1e-5)

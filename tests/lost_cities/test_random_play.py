@@ -6,8 +6,9 @@ import pytest
 
 import returnscan as rs
 from returnscan import lost_cities as lc
+from returnscan.arrays.jax_versions import enable_x64
 from returnscan.lost_cities import command, plain
-from returnscan.workbook import timing
+from returnscan.workbook.timing import harness
 
 KEY = jax.random.key(0)
 
@@ -84,7 +85,7 @@ def test_empty_rollouts(steps, batch_size):
 
 
 def test_traces_under_x64_and_strict_rank_promotion():
-    with jax.enable_x64(), jax.numpy_rank_promotion("raise"):
+    with enable_x64(), jax.numpy_rank_promotion("raise"):
         shapes = jax.eval_shape(lambda: lc.rollout(KEY, 2, 3, record=lc.observe))
     assert shapes.rewards.dtype == np.float32
     assert shapes.before.columns.shape == (3, 2, 2, 5, 11)
@@ -128,7 +129,7 @@ def test_command_prints_its_lines_and_compiles_nothing_on_the_clock(monkeypatch,
         call()
         return 0.5
 
-    monkeypatch.setattr(timing, "_seconds_per_call", seconds_per_call)
+    monkeypatch.setattr(harness, "_seconds_per_call", seconds_per_call)
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         assert run_command("--batch-size 4 --steps 5 --warmup-steps 2 --python-steps 10") == 0

@@ -3,9 +3,11 @@
 import nbformat
 import pytest
 
+from returnscan.machine.device import Configuration
 from returnscan.runner import execution
-from returnscan.workbook import curves, places, timing_file
-from returnscan.workbook.device import Configuration
+from returnscan.workbook import curves
+from returnscan.workbook.context import places
+from returnscan.workbook.timing import timing_file
 
 # Each is run after the cells that it needs, and lowers the function whose result the notebook checks.
 LOWERED = {

@@ -1,8 +1,6 @@
 """The runner, through the command line, on small notebooks and real kernels."""
 
 import json
-import os
-import shutil
 from pathlib import Path
 
 import nbformat
@@ -10,7 +8,6 @@ import pytest
 
 from returnscan.cli import main
 from returnscan.runner import execution
-from returnscan.workbook import places
 
 DRAW = """
 import time, matplotlib.pyplot as plt, pandas as pd
@@ -133,15 +130,18 @@ def test_a_damaged_result_of_another_notebook_is_left_off_the_index(home, write_
     assert "02_b" not in (home / "build/html/index.html").read_text()
 
 
-def test_a_notebook_without_its_packages_is_shown_as_skipped(home, tmp_path, monkeypatch, capsys):
-    (tmp_path / "gymnax.py").write_text("raise ModuleNotFoundError('gymnax', name='gymnax')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    shutil.copy(places.shipped() / "notebooks/13_training_loop.ipynb", home / "notebooks")
+def test_a_notebook_without_its_packages_is_shown_as_skipped(home, write_notebook, capsys):
+    write_notebook(
+        "13_training_loop",
+        "",
+        "from returnscan import workbook as wb\nwb.require('numpy', 'absent')",
+        "env_step = 1",
+    )
     for _ in range(2):
         assert main(["figures"]) == 0
-        assert "13_training_loop: skipped: it needs `gymnax`" in capsys.readouterr().out
+        assert "13_training_loop: skipped: it needs `absent`" in capsys.readouterr().out
     index, page = ((home / f"build/html/{name}.html").read_text() for name in ("index", "13_training_loop"))
-    assert all("Skipped:" in text and "pip install gymnax optax rlax" in text for text in (index, page))
+    assert all("Skipped:" in text and "pip install numpy absent" in text for text in (index, page))
     assert "env_step" in page and "NotebookSkipped" not in page and "An Exception" not in page
     assert main(["publish", "13"]) == 1
 
@@ -217,8 +217,8 @@ def test_a_report_is_one_page_or_the_readers_one_line(tmp_path, capsys):
 
 
 def test_info_says_why_there_is_no_kernel(monkeypatch, capsys):
-    from returnscan.backend import ffi, kernel
+    from returnscan.backend import cpu, kernel_call
 
-    monkeypatch.setattr(ffi, "status", lambda: kernel.Status(False, "it was not built"))
+    monkeypatch.setattr(cpu, "status", lambda: kernel_call.Status(False, "it was not built"))
     assert main(["info"]) == 0
     assert "not available: it was not built" in capsys.readouterr().out

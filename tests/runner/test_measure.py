@@ -11,8 +11,9 @@ import pytest
 
 import returnscan
 from returnscan.cli import main
+from returnscan.machine import device
 from returnscan.runner import measure
-from returnscan.workbook import device, places
+from returnscan.workbook.context import places
 
 GRID = 'device = "cpu"\nepisodes = [1]\nmax_lengths = [3]\nshapes = [[4]]\nrepeats = 1\nseed = 0'
 STORE = """

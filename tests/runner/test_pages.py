@@ -6,7 +6,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 
 from returnscan import METHODS
 from returnscan.runner import execution, glossary, pages, parameters
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 RUN = {"parameters": {"path": "<b>.csv"}, "versions": {"jax": "1"}, "profile": "quick", "commit": "abc123"}
 SOURCES = sorted((places.shipped() / "notebooks").glob("*.ipynb"))
@@ -63,12 +63,11 @@ def test_each_notebook_follows_the_conventions(source, monkeypatch):
         (cell.source, cell.metadata.get("tags", [])) for cell in committed.cells if cell.cell_type == "code"
     ]
     for text, tags in code:
-        assert ("measures" in tags) == bool(
-            re.search(r"wb\.(stored|benchmark)\(|grid\.(gae|accumulated)\(", text)
-        )
+        measures = re.search(r"wb\.(stored|benchmark)\(|grid\.(gae|accumulated)\(", text)
+        assert ("measures" in tags) == bool(measures and "wb.timings_in(" not in text)
     assert any("folded" in tags for _, tags in code)
     for profile in places.PROFILES:
-        assert parameters.plan([source], profile, {})[source]["device"] == "cpu"
+        assert parameters.plan([source], profile, {})[source]["device"] in ("cpu", "")
     links = re.findall(r"\]\((?!#|\w+:)([^)#\s]+)", re.sub(r"(?s)\$.*?\$|`.*?`", "", prose))
     assert [link for link in links if not (source.parent / link).exists()] == []
 

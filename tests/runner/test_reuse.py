@@ -10,8 +10,9 @@ import nbformat
 from jupyter_client.manager import run_kernel
 
 from returnscan.cli import main
+from returnscan.machine import installation
 from returnscan.runner import execution
-from returnscan.workbook import places, provenance
+from returnscan.workbook.context import places
 
 SETUP = """
 import time, matplotlib.pyplot as plt, pandas as pd
@@ -73,7 +74,7 @@ def test_a_module_saved_during_its_measurement_is_measured_again(home, write_not
 
 
 def test_an_edit_to_the_library_measures_again(home, write_notebook, tmp_path):
-    shutil.copytree(provenance.PACKAGE, tmp_path / "lib/returnscan")
+    shutil.copytree(installation.PACKAGE, tmp_path / "lib/returnscan")
     # An editable install is found before the path is searched, so its finder is taken out.
     finder = (
         "import sys; sys.meta_path[:] = [f for f in sys.meta_path if 'ScikitBuild' not in type(f).__name__]"

@@ -6,6 +6,7 @@ import random
 from typing import NamedTuple
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from jax import lax
 
 from problems import assert_close, assert_same_tree
 from returnscan import METHODS, affine_scan
+from returnscan.arrays.jax_versions import enable_x64
 
 pytestmark = pytest.mark.standard_promotion  # pasted loops write `1 - done`; one test below is strict
 
@@ -256,7 +258,7 @@ def test_a_narrow_carry_is_computed_in_float32_and_a_wide_one_in_float64():
 
     last, _ = affine_scan(average, jnp.bfloat16(0), jnp.ones(1024, jnp.bfloat16))
     assert last.dtype == jnp.bfloat16 and float(last) == pytest.approx(1 - np.exp(-1), rel=0.01)
-    with jax.enable_x64():
+    with enable_x64():
         last, _ = affine_scan(average, 0.0, np.ones(1024))
         assert float(last) == pytest.approx(1 - (1023 / 1024) ** 1024, rel=1e-12)
 

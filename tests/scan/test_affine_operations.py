@@ -11,7 +11,8 @@ from jax.ad_checkpoint import checkpoint_name
 
 from problems import assert_close, assert_same_tree
 from returnscan import affine_scan
-from returnscan.backend import programs
+from returnscan.arrays.jax_versions import enable_x64
+from returnscan.loops import traced_function
 
 pytestmark = pytest.mark.standard_promotion
 
@@ -58,8 +59,8 @@ def test_a_parameter_from_a_later_jax_is_refused(name, monkeypatch):
     def update(y, r):
         return (0.5 * y[::-1])[::-1].at[0].add(1) + r
 
-    instruction = programs.Instruction
-    monkeypatch.setattr(programs, "Instruction", with_one_more)
+    instruction = traced_function.Instruction
+    monkeypatch.setattr(traced_function, "Instruction", with_one_more)
     with pytest.raises(ValueError, match=f"`{name}` .* unfamiliar parameter `saturates`"):
         run(affine_scan, update, R[0], R)
 
@@ -83,7 +84,7 @@ def test_random_numbers_are_the_loops(kind, is_nested):
 
 
 def test_a_float32_carry_among_float64_times():
-    with jax.enable_x64():
+    with enable_x64():
         times = 1.7e9 + 3 * np.arange(4.0)
         rows = times[:-1], times[1:]
         _, elapsed = run(affine_scan, lambda y, t: (y + t[1] - t[0]).astype("f"), np.float32(0), rows)

@@ -11,7 +11,7 @@ import returnscan
 import returnscan.torch as rt
 from problems import ESTIMATORS, HELPERS, assert_close, helper_problem, problem
 from returnscan import METHODS, reference
-from returnscan.backend import kernel
+from returnscan.backend import cpu, kernel_call
 
 
 def arguments_for(name, shape, **options):
@@ -120,7 +120,7 @@ def test_forward_derivatives_are_refused_rather_than_dropped():
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_without_the_kernel_only_native_fails(name, monkeypatch):
-    monkeypatch.setattr(kernel, "status", lambda: kernel.Status(False, "it was not built"))
+    monkeypatch.setattr(cpu, "load", lambda: kernel_call.Status(False, "it was not built"))
     arguments = problem(name, (9, 2), masked=True, packed=True)
     assert_close(getattr(rt, name)(**arguments), getattr(reference, name)(**arguments))
     with pytest.raises(ValueError, match="it was not built"):

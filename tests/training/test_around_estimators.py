@@ -3,6 +3,7 @@
 import importlib
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import returnscan
 from problems import HELPERS, assert_close, helper_problem
 from returnscan import reference, training
+from returnscan.arrays.jax_versions import enable_x64
 
 
 @pytest.mark.parametrize("name", HELPERS)
@@ -49,7 +51,7 @@ def test_gradient_against_finite_differences(name, key):
     def total(module, x):
         return (jax.tree.leaves(getattr(module, name)(**arguments | {key: x}))[0] * weights).sum()
 
-    with jax.enable_x64():
+    with enable_x64():
         got = np.asarray(jax.grad(lambda x: total(training, x))(x)) @ direction
     want = (total(reference, x + 1e-6 * direction) - total(reference, x - 1e-6 * direction)) / 2e-6
     assert got == pytest.approx(want, rel=1e-5)

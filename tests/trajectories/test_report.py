@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 from returnscan import workbook as wb
+from returnscan.arrays.jax_versions import enable_x64
 from returnscan.cli import main
 from returnscan.trajectories.report import exact_ranks
 
@@ -53,7 +54,7 @@ def run(monkeypatch):
         names |= parameters
         return names, {cell: again(cell) for cell in CELLS[1 : last + 1]}, again
 
-    with jax.enable_x64(True):
+    with enable_x64(True):
         yield run
 
 
@@ -76,7 +77,7 @@ def test_ranks_are_those_of_exact_sums(gamma):
     rewards, starts = np.concatenate(logged).astype(float), np.cumsum(lengths) - lengths
     ends = np.isin(np.arange(len(rewards)), starts + lengths - 1)
     expected = pd.Series([sorted(sums).index(total) for total in sums]).rank()
-    with jax.enable_x64(True):
+    with enable_x64(True):
         assert exact_ranks(rewards, ends, starts, lengths, gamma).tolist() == expected.tolist()
 
 

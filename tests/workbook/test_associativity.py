@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from returnscan import workbook as wb
-from returnscan.workbook import proof
+from returnscan.arrays.jax_versions import enable_x64
+from returnscan.workbook.study import proof
 
 X = np.random.default_rng(0).standard_normal(48)
 MATRICES = X.reshape(-1, 2, 2)
@@ -74,7 +75,7 @@ def test_a_counter_example_is_one_and_is_the_smallest(combine, elements, size):
 
 
 def test_a_sign_is_assumed_only_if_combine_keeps_it():
-    with jax.enable_x64(), pytest.raises(proof.Unproved, match="signs"):
+    with enable_x64(), pytest.raises(proof.Unproved, match="signs"):
         proof.prove(lambda x, y: jnp.abs(x) + jnp.abs(y) - 1, np.ones(1), nonnegative=[0])
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from returnscan.workbook import curves, device
+from returnscan.machine import device
+from returnscan.workbook import curves
 
 
 def test_crossovers_on_differing_grids():

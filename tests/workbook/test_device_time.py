@@ -3,7 +3,7 @@
 import jax
 import pytest
 
-from returnscan.workbook import device_time
+from returnscan.workbook.timing import device_time
 
 
 def trace(planes):

@@ -9,7 +9,10 @@ import pandas as pd
 import pytest
 
 from returnscan import workbook as wb
-from returnscan.workbook import curves, places
+from returnscan.machine import device
+from returnscan.workbook import curves
+from returnscan.workbook.context import places
+from returnscan.workbook.timing import timing_file
 
 
 @pytest.mark.parametrize(
@@ -48,7 +51,7 @@ def shown(home, monkeypatch):
         "IPython.display.display", lambda data, metadata, raw: outputs.append((data, metadata))
     )
     with matplotlib.rc_context():
-        wb.start(wb.device.configuration().platform)
+        wb.start(device.configuration().platform)
         yield outputs
 
 
@@ -78,16 +81,27 @@ def test_a_function_that_returns_no_figure_is_refused(shown):
         wb.show(lambda: None, "level", alt="A line.")
 
 
-def test_each_piece_of_hardware_is_drawn_once():
-    labels = [
-        "Chip 1, 2 cores, AVX2 kernel",
-        "Chip 1, 1 core, AVX2 kernel",
-        "Card (disturbed)",
-        "Card [copy]",
+def test_each_piece_of_hardware_is_drawn_once(home):
+    columns, rows = ["T", "B", "steps", "method", "seconds"], [[8, 1, 8, "auto", 1.0]]
+    table = timing_file.Table("gae", "quick", {}, {}, None, columns, rows)
+    files = {
+        "data/timings/a": device.Configuration("cpu", "Chip", "f1m1", 1, "avx2"),
+        "data/timings/b": device.Configuration("cpu", "Chip", "f1m1", 2, "avx2"),
+        "data/timings/c": device.Configuration("gpu", "Card (40 GB)"),
+        "data/timings/copy": device.Configuration("gpu", "Card (40 GB)"),
+        "data/timings/d": device.Configuration("gpu", "Card (80 GB)"),
+        "build/timings/e": device.Configuration("cpu", "Chip", "f1m1", 2, "avx2"),
+        "build/timings/f": device.Configuration("cpu", "Chip", "f1m2", 8),
+    }
+    for name, configuration in files.items():
+        timing_file.write(home / f"{name}.json", configuration, [table])
+    found = curves.real_devices(curves.load("gae"))
+    assert found["file"].tolist() == [
+        "b.json",
+        "c.json",
+        "d.json",
+        "f.json",
     ]
-    labels += ["Chip 1, 2 cores, AVX2 kernel (this machine)", "Chip 2, 8 cores, no kernel (this machine)"]
-    found = curves.real_devices(pd.DataFrame({"device": labels * 2}))
-    assert found["device"].tolist() == [labels[0], labels[2], labels[5]] * 2
 
 
 def test_every_known_contender_has_a_marker_of_its_own():

@@ -6,7 +6,7 @@ import symtable
 
 import pytest
 
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 
 def globals_read(table):

@@ -10,7 +10,9 @@ from problems import assert_close
 from returnscan import reference
 from returnscan import workbook as wb
 from returnscan.cli import main
-from returnscan.workbook import device, formulas, places, recurrence
+from returnscan.machine import device
+from returnscan.workbook import formulas, recurrence
+from returnscan.workbook.context import places
 
 pytestmark = pytest.mark.standard_promotion
 

@@ -7,7 +7,10 @@ import pandas as pd
 import pytest
 
 from returnscan import workbook as wb
-from returnscan.workbook import contention, curves, device, places, provenance, store, timing_file
+from returnscan.machine import device
+from returnscan.workbook import curves
+from returnscan.workbook.context import places, provenance
+from returnscan.workbook.timing import contention, store, timing_file
 
 FROZEN = (Path(__file__).parent / "timings_version_1.json").read_text()
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from returnscan import workbook as wb
-from returnscan.workbook import provenance, schedule, timing
+from returnscan.workbook.context import provenance
+from returnscan.workbook.timing import harness, schedule
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def clock(home, monkeypatch):
 
     clock.costing, clock.time = costing, lambda: clock.now
     clock.perf_counter = clock.time
-    monkeypatch.setattr(timing, "time", clock)
+    monkeypatch.setattr(harness, "time", clock)
     monkeypatch.setattr(schedule, "time", clock)
     monkeypatch.setattr(provenance, "caller", lambda: "the same cells")
     return clock
@@ -96,7 +97,7 @@ def test_a_contender_may_put_its_answer_in_form_and_add_columns(clock):
         "reversed": wb.Contender(lambda: np.arange(3)[::-1], np.flip, lambda: {"layout": "back"}),
         "baseline": wb.Contender(lambda: "other work", None),
     }
-    for name, one in timing.contenders(wb.Race(contenders)).items():
+    for name, one in harness.contenders(wb.Race(contenders)).items():
         contenders[name] = one._replace(call=lambda one=one: clock.costing(1)() and one.call())
     samples = wb.benchmark("t", lambda: contenders, repeats=1)
     assert samples.set_index("method").layout.fillna("").to_dict() == {

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from returnscan.arguments.shapes import broadcasts
-from returnscan.backend.concrete import element_kind, known_values
+from returnscan.arrays.operations import element_kind, known_values
 
 Check = Callable[[str, Any], None]
 HOW_TO_PAD = (

@@ -22,9 +22,8 @@ from jax import Array
 from returnscan.arguments import docstrings, shapes
 from returnscan.arguments.contents import as_array, float_dtype, for_jax
 from returnscan.arguments.roles import ArrayRole, SettingRole
-from returnscan.backend.concrete import element_kind
-from returnscan.backend.placement import mesh_axes, split_like
-from returnscan.scan.arrays import cast, is_single, spread
+from returnscan.arrays.operations import cast, element_kind, is_single, spread
+from returnscan.arrays.placement import mesh_axes, split_like
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,10 +33,9 @@ Settings: TypeAlias = dict[str, Any]
 class Convention(Generic[R]):
     """What a function's signature says of its arguments, and the steps of a call that all arrays share."""
 
-    def __init__(self, body: Callable[..., R]) -> None:
-        self.body = body
+    def __init__(self, body: Callable[..., R], keeps_types: bool = False) -> None:
+        self.body, self.keeps_types = body, keeps_types
         hints, parameters = get_type_hints(body, include_extras=True), inspect.signature(body).parameters
-        self.takes_as_held = hasattr(body, "takes_as_held")
         self.result: Any = hints.get("return")
         self.positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
         self.defaults = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
@@ -84,10 +82,10 @@ class Convention(Generic[R]):
             if check := self.arrays[name].check_among_others:
                 check(arrays, settings)
 
-    def leaves_as_held(self, name: str, x: Any, is_wide: bool) -> bool:
+    def keeps_type_of(self, name: str, x: Any, is_wide: bool) -> bool:
         """Whether this array reaches the body in its own type, given whether the call is in float64."""
         holds = self.arrays[name].holds
-        if not self.takes_as_held or is_single(x) or 0 in x.shape:
+        if not self.keeps_types or is_single(x) or 0 in x.shape:
             return False
         return holds is bool or (not is_wide and element_kind(x) is float and x.dtype.itemsize == 2)
 
@@ -113,37 +111,40 @@ class Convention(Generic[R]):
         return self.result(*(cast(spread(lead, lead), dtype) for dtype in types))
 
 
-def as_held(body: Callable[P, R]) -> Callable[P, R]:
-    """Under `checked`: leave flags and 16-bit floats in their own types, for a body that is `fused`.
-
-    Any other use of them must convert first, and once, or their gradients would be summed in 16 bits.
-    """
-    body.takes_as_held = True  # type: ignore[attr-defined]
-    return body
-
-
 def checked(body: Callable[P, R]) -> Callable[P, R]:
     """`body` as a compiled JAX function whose arguments are checked and converted by their roles.
 
-    The body gets non-empty arrays of one rank and one float type, flags as booleans (but see `as_held`),
-    and a non-negative `axis`. Shapes are checked while tracing, so a repeated call pays only for the checks
+    The body gets non-empty arrays of one rank and one float type, flags as booleans, and a
+    non-negative `axis`. Shapes are checked while tracing, so a repeated call pays only for the checks
     on values. A field of its result that is not of that float type says so, as in `Annotated[Array, int]`.
     """
-    convention = Convention(body)
-    roles = convention.arrays
+    return _on_jax(Convention(body))
+
+
+def checked_keeping_types(body: Callable[P, R]) -> Callable[P, R]:
+    """Like `checked`, but arrays of flags and of 16-bit floats reach the body in the caller's own types.
+
+    The body can then pass them to `fusion.compute` without a copy. Before any other use it must convert
+    them, and only once, or their gradients would be summed in 16 bits.
+    """
+    return _on_jax(Convention(body, keeps_types=True))
+
+
+def _on_jax(convention: Convention[R]) -> Callable[..., R]:
+    body, roles = convention.body, convention.arrays
 
     def traced(arrays: dict[str, Any], static: tuple[tuple[str, Hashable], ...]) -> R:
         types: dict[type, Any] = {
             bool: bool,
             float: float_dtype(*(x for name, x in arrays.items() if roles[name].sets_precision)),
         }
-        held = {
+        kept = {
             name
             for name, x in arrays.items()
-            if convention.leaves_as_held(name, x, types[float] == jnp.float64)
+            if convention.keeps_type_of(name, x, types[float] == jnp.float64)
         }
         arrays = {
-            name: jnp.asarray(x, None if name in held else types.get(roles[name].holds))
+            name: jnp.asarray(x, None if name in kept else types.get(roles[name].holds))
             for name, x in arrays.items()
         }
         arrays, settings = convention.fit(arrays, dict(static))
@@ -162,7 +163,7 @@ def checked(body: Callable[P, R]) -> Callable[P, R]:
     compiled = jax.jit(traced, static_argnums=1)
 
     @functools.wraps(body)
-    def function(*args: P.args, **kwargs: P.kwargs) -> R:
+    def function(*args: Any, **kwargs: Any) -> R:
         arrays, settings = convention.read(args, kwargs, as_array)
         result = compiled(
             {name: for_jax(x, roles[name].holds) for name, x in arrays.items()}, tuple(settings.items())
@@ -171,6 +172,7 @@ def checked(body: Callable[P, R]) -> Callable[P, R]:
         return result
 
     function.__doc__ = body.__doc__ and docstrings.completed(body.__doc__, convention.meanings)
+    function.convention = convention  # type: ignore[attr-defined]
     return function
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from returnscan.arguments.contents import warn
-from returnscan.backend.concrete import is_on_host, known_values
+from returnscan.arrays.operations import is_on_host, known_values
 
 
 def warn_of_hidden_ends(arrays: dict[str, Any], settings: dict[str, Any]) -> None:

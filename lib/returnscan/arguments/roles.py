@@ -20,8 +20,8 @@ from returnscan.arguments.contents import (
     within,
 )
 from returnscan.arguments.hidden_ends import warn_of_hidden_ends
-from returnscan.backend.choice import METHODS
-from returnscan.scan.arrays import ArrayLike
+from returnscan.arrays.operations import ArrayLike
+from returnscan.backend.computation import METHODS
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from returnscan.backend.concrete import is_traced
+from returnscan.arrays.operations import is_traced
 
 Reader = Callable[[str, Any], Hashable]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn
 
 from jax import Array
 
-from returnscan.scan.arrays import is_single
+from returnscan.arrays.operations import is_single
 
 Shape = tuple[int, ...]
 

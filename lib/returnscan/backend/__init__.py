@@ -1,1 +1,1 @@
-"""How a program reaches a kernel. The only package that touches the internals of JAX."""
+"""How a formula reaches a kernel, under JAX and under PyTorch. Start with `fusion`, then `primitive`."""

@@ -5,16 +5,15 @@ from typing import Any, cast
 
 import torch
 
-from returnscan.backend import kernel, primitive, scans
-from returnscan.backend.choice import choose
-from returnscan.backend.computation import Computation
-from returnscan.backend.description import describe
+from returnscan.arrays.operations import computed_type
+from returnscan.backend import cpu, primitive, scans
+from returnscan.backend.computation import Computation, choose
+from returnscan.backend.kernel_call import describe
 from returnscan.scan import linear
-from returnscan.scan.arrays import computed_type
 from returnscan.scan.operator import Affine
 
 Tensors = dict[str, Any]
-_WORTH_A_THREAD = 2**17  # elements; each call starts its own threads
+_WORTH_A_THREAD = 2**17  # Each call starts its own threads, and a thread needs this many elements to pay off.
 
 
 def run(computation: Computation, operands: Tensors, **options: Any) -> Sequence[torch.Tensor]:
@@ -53,20 +52,20 @@ class _Step(torch.autograd.Function):
 
 
 def _results(computation: Computation, operands: Tensors, *, method: str, **options: Any) -> Sequence[Any]:
-    # The kernel serves every device, through the host. A loop in Python is never the faster.
-    method = choose(method, kernel_fault=kernel.status().reason, must_be_portable=False, loop_is_faster=False)
+    # Tensors on any device can be copied to the host for the kernel. A loop in Python is always slower.
+    method = choose(method, kernel_fault=cpu.load().reason, must_be_portable=False, loop_is_faster=False)
     if method != "native":
         results: Sequence[Any] = computation.formula(operands, method=method, **options)
         return [x.clone() for x in results]  # Autograd forbids writing to a view that a Function returned.
     lead, on_host = next(iter(operands.values())), {name: x.cpu() for name, x in operands.items()}
     shapes = computation.shapes(lead, wanted=computation.all_outputs, **options)
-    fields, arrays = describe(kernel.library(), computation.form, on_host, shapes, **options)
+    fields, arrays = describe(cpu.library(), computation.form, on_host, shapes, **options)
     inputs = [x.resolve_neg().contiguous() for x in cast(list[torch.Tensor], arrays)]
     if not all(x.data_ptr() for x in inputs):
         raise TypeError("a tensor has no memory of its own; for a DTensor, pass its full_tensor()")
     outputs = [torch.empty(shape, dtype=computed_type(lead), device="cpu") for shape in shapes.values()]
     threads = min(torch.get_num_threads(), lead.numel() // _WORTH_A_THREAD)
-    kernel.run(fields, [x.data_ptr() for x in inputs + outputs], threads)
+    cpu.run(fields, [x.data_ptr() for x in inputs + outputs], threads)
     return [x.to(lead.device) for x in outputs]
 
 

@@ -1,4 +1,4 @@
-"""A computation that has both a formula and a form in the kernel."""
+"""A computation that has both a formula and a form in the kernel, and the choice between the two."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -6,7 +6,12 @@ from typing import Any, TypeAlias
 import jax
 from jax import Array
 
+from returnscan.scan.linear import PORTABLE
+
 Operands: TypeAlias = dict[str, Array]
+
+METHODS = (*PORTABLE, "native")
+BOUNDARIES = ("terminated", "truncated", "mask", "segment_ids")
 
 
 class Computation:
@@ -55,3 +60,58 @@ class Computation:
         return jax.linear_transpose(lambda some: self.evaluate(operands | some, **options), types)(
             cotangents
         )[0]
+
+
+class Estimator(Computation):
+    """A computation whose formula is an estimator's, `f(episodes, **arrays)`."""
+
+    def __init__(
+        self, formula: Callable[..., Sequence[Array]], episodes_class: type, form: str, outputs: int
+    ) -> None:
+        super().__init__(formula.__name__, self._from_operands, form, outputs)
+        self._formula, self._episodes_class = formula, episodes_class
+
+    def by_formula(self, episodes: Any, arrays: Operands, **options: int) -> Sequence[Array]:
+        """The formula's results, after converting the arrays to the type of those results."""
+        numbers = {name: episodes.as_numbers(x) for name, x in arrays.items()}
+        return self._formula(episodes, **numbers, **options)
+
+    def episodes(self, like: Array, operands: Operands, axis: int, method: str) -> Any:
+        """The `Episodes` that the boundaries among these operands describe."""
+        boundaries = {name: x for name, x in operands.items() if name in BOUNDARIES}
+        return self._episodes_class(like, axis, method, **boundaries)
+
+    def _from_operands(
+        self, operands: Operands, *, axis: int, method: str, **options: int
+    ) -> Sequence[Array]:
+        episodes = self.episodes(next(iter(operands.values())), operands, axis, method)
+        arrays = {name: x for name, x in operands.items() if name not in BOUNDARIES}
+        return self.by_formula(episodes, arrays, **options)
+
+
+def choose(
+    method: str,
+    *,
+    kernel_fault: str | None,
+    must_be_portable: bool,
+    loop_is_faster: bool,
+    on_accelerator: bool = False,
+) -> str:
+    """The method that runs.
+
+    Args:
+        method: the one asked for.
+        kernel_fault: why no kernel is to run on this device or install, if none is.
+        must_be_portable: the program may hold no call to a kernel, even if that was asked for.
+        loop_is_faster: a loop over rows beats the tree here.
+        on_accelerator: each launch is slow there, and unrolled blocks need fewer launches than the tree.
+    """
+    if method == "native" and kernel_fault:
+        raise ValueError(f'method="native" cannot run, but "auto" can: {kernel_fault}')
+    if method in ("auto", "native"):
+        if not kernel_fault and not must_be_portable:
+            return "native"
+        if loop_is_faster:
+            return "serial"
+        method = "chunked" if on_accelerator else "associative"
+    return "unrolled" if method == "chunked" and on_accelerator else method

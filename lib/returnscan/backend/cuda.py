@@ -12,10 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from returnscan.arrays.operations import computed_type
 from returnscan.backend.computation import Computation, Operands
-from returnscan.backend.description import describe
-from returnscan.backend.kernel import Status, find_library
-from returnscan.scan.arrays import computed_type
+from returnscan.backend.kernel_call import Status, describe, find_library
 
 LIBRARY = "libreturnscan_cuda.so"
 TARGET = "returnscan_cuda"
@@ -55,7 +54,7 @@ def status() -> Status:
         return Status(False, f"the CUDA kernel was not built: {build_record()}")
     try:
         find_fault = library().returnscan_driver_fault
-        if not _has_devices():  # This comes before registering, for the reason given in `ffi.status`.
+        if not _has_devices():  # This comes before registering, for the reason given in `cpu.status`.
             return Status(False, "the CUDA kernel is built, but JAX finds no NVIDIA GPU")
         if fault := find_fault():
             return Status(False, f"the CUDA kernel is built, but cannot run on this GPU: {fault.decode()}")

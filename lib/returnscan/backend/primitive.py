@@ -12,19 +12,19 @@ from types import ModuleType
 from typing import Any
 
 import jax
+import jax.export
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from returnscan.backend import cuda, ffi
-from returnscan.backend.choice import choose
-from returnscan.backend.computation import Computation, Operands
-from returnscan.backend.placement import split_like, varying_alike
-from returnscan.scan.arrays import Operation, computed_type
+from returnscan.arrays.operations import Operation, computed_type
+from returnscan.arrays.placement import split_like, varying_alike
+from returnscan.backend import cpu, cuda
+from returnscan.backend.computation import Computation, Operands, choose
 
 primitive = Primitive("returnscan")
-KERNELS: dict[str, ModuleType] = {"cpu": ffi, "cuda": cuda}
+KERNELS: dict[str, ModuleType] = {"cpu": cpu, "cuda": cuda}
 
 
 def kernel_fault(platform: str, method: str = "native") -> str | None:
@@ -76,8 +76,8 @@ def _lower(
         kernel_fault=kernel_fault(platform, method),
         # The compiler would gather split arrays for the kernel, and an exported program must run without it.
         must_be_portable=is_partitioned(program.axis_context) or program.lowering_parameters.for_export,
-        # On a CPU the tree's extra passes over memory cost more than a loop, unless there are next to no
-        # rows. Elsewhere each trip round a loop launches work that is too small for the device.
+        # On a CPU the tree's extra passes over memory cost more than a loop, unless there are very few rows.
+        # On an accelerator each trip round a loop launches work that is too small for the device.
         loop_is_faster=platform == "cpu" and (jax.export.is_symbolic_dim(length) or length > 4),
         on_accelerator=platform != "cpu",
     )

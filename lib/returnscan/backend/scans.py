@@ -7,10 +7,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from returnscan.arrays.operations import at_rank_of
 from returnscan.backend.computation import Computation, Operands
 from returnscan.backend.primitive import run
 from returnscan.scan import linear
-from returnscan.scan.arrays import at_rank_of
 from returnscan.scan.operator import Affine
 from returnscan.scan.window import slide
 

@@ -2,14 +2,14 @@
 
 import argparse
 
-from returnscan import commands
+from returnscan.commands import options
 from returnscan.runner.figures import figures
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    commands.add_run_arguments(parser, "quick")
+    options.add_run_arguments(parser, "quick")
     parser.add_argument("--force", action="store_true", help="also run those that are up to date")
 
 
 def run(args: argparse.Namespace) -> int:
-    return 1 if figures(*commands.plan(args, args.notebooks), force=args.force) else 0
+    return 1 if figures(*options.plan(args, args.notebooks), force=args.force) else 0

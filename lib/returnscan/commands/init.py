@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -6,13 +6,13 @@ import os
 import time
 from pathlib import Path
 
-from returnscan import commands
+from returnscan.commands import options
 from returnscan.runner.measure import GRID_NOTEBOOK, measure
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    commands.add_run_arguments(parser, "full")
+    options.add_run_arguments(parser, "full")
     add = parser.add_argument
     add(
         "--grid-only",
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     into = args.into or (workbook / "data" / "timings" if workbook else places.current().timings)
     deadline = time.time() + args.budget - time.process_time() - 3  # less the time to start, and to stop
     names = [GRID_NOTEBOOK] if args.grid_only else args.notebooks
-    plan, record = commands.plan(args, names, timings=into.resolve(), deadline=deadline)
+    plan, record = options.plan(args, names, timings=into.resolve(), deadline=deadline)
     if args.budget == math.inf and not args.remeasure:
         record = record._replace(remeasure=("all",))
     platform = next(iter(plan.values())).get("device", args.device)

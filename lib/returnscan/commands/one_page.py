@@ -7,7 +7,7 @@ from typing import Any
 from nbformat import NotebookNode
 
 from returnscan.runner import execution
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 
 def check_output(output: Path, given: Path) -> None:

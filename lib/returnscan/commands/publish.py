@@ -7,8 +7,9 @@ from pathlib import Path
 
 import nbformat
 
+from returnscan.machine import files
 from returnscan.runner import execution, figures, pages, parameters
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 MAIN = ("01", "02", "03", "04", "05", "06", "09", "10", "12", "16")
 
@@ -43,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     copies[docs / "notebooks" / "README.md"] = _CONTENTS + "".join(rows)
 
     for path, text in copies.items():
-        places.write_whole(path, text)
+        files.write_whole(path, text)
     (docs / "figures").mkdir(exist_ok=True)
     paths = [*copies, *(Path(shutil.copy(path, docs / "figures")) for path in shown)]
     print(f"Wrote {len(paths)} files, {sum(path.stat().st_size for path in paths) / 1e6:.1f} MB, under docs/")

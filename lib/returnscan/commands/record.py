@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from returnscan.workbook import places, require
+from returnscan.machine import files
+from returnscan.workbook import require
+from returnscan.workbook.context import places
 
 GAMMA = 0.99  # the discount that the critics are fitted for
 CRITIC_LAM = 0.9
@@ -109,7 +111,7 @@ def run(args: argparse.Namespace) -> int:
     folder = args.out or (places.enclosing() or Path.cwd()) / "data" / "trajectories"
     for name, task in TASKS.items():
         steps = record(task, args.seed)
-        places.write_whole(folder / f"{name}.csv", steps.to_csv(index=False, lineterminator="\n"))
+        files.write_whole(folder / f"{name}.csv", steps.to_csv(index=False, lineterminator="\n"))
         ends = steps["terminated"].sum()
         print(f"{name}.csv: {len(steps)} steps, {ends} terminations, {task.episodes - ends} time limits")
     return 0

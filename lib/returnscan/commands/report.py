@@ -7,12 +7,13 @@ import re
 import sys
 from pathlib import Path
 
-from returnscan.commands import CELL_TIMEOUT, one_page
+from returnscan.commands import one_page
+from returnscan.commands.options import CELL_TIMEOUT
+from returnscan.machine.files import write_whole
 from returnscan.runner import execution, pages, parameters
 from returnscan.trajectories.command import add_reader_arguments, reader_options
 from returnscan.trajectories.returns import check_factors
-from returnscan.trajectories.writing import replacing
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,9 +51,7 @@ def run(args: argparse.Namespace) -> int:
     footer.pop("command_line", None)
     inert = re.sub(r"[\W_]", lambda match: f"&#{ord(match[0])};", name)  # neither Markdown, maths nor HTML
     notebook.cells[0].source = f"# Report on {inert}"
-    output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(output) as draft:
-        draft.write_text(f"{pages.page(notebook)}<!-- log {key} -->\n", encoding="utf-8")
+    write_whole(output, f"{pages.page(notebook)}<!-- log {key} -->\n")
     for shown in execution.outputs(notebook):
         for doubt in shown.get("metadata", {}).get("doubts", ()):
             print(f"warning: {doubt}", file=sys.stderr)

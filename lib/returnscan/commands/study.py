@@ -6,10 +6,10 @@ The file is run as code. The exit status is 1 if the page finds a fault.
 import argparse
 from pathlib import Path
 
-from returnscan import commands
-from returnscan.commands import one_page
+from returnscan.commands import one_page, options
+from returnscan.machine import files
 from returnscan.runner import pages
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 _NOTEBOOK = "16_recurrence.ipynb"
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "path", type=Path, metavar="FILE", help="defines step(carry, row) and example(length)"
     )
     parser.add_argument("-o", "--output", type=Path, metavar="PAGE", help="default: build/studies/NAME.html")
-    commands.add_run_options(parser, "quick")
+    options.add_run_options(parser, "quick")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     args.parameter = [*args.parameter, f"path={args.path.absolute()}"]
     # A copy of the workbook that is older than this command lacks the notebook.
     own = places.current().home / "notebooks" / _NOTEBOOK
-    plan, record = commands.plan_for(
+    plan, record = options.plan_for(
         args, [own if own.exists() else places.shipped() / "notebooks" / _NOTEBOOK]
     )
     [(source, values)] = plan.items()
@@ -41,6 +41,6 @@ def run(args: argparse.Namespace) -> int:
     ]
     facts = notebook.metadata["returnscan"]
     facts["parameters"]["path"] = args.path.name
-    places.write_whole(output, pages.page(notebook))
+    files.write_whole(output, pages.page(notebook))
     print(f"{pages.finding(notebook)}\nWrote {output}")
     return 1 if facts["faults"] else 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from jax import Array
 
-from returnscan.arguments.convention import as_held, checked
+from returnscan.arguments.convention import checked_keeping_types
 from returnscan.arguments.roles import (
     Axis,
     Gamma,
@@ -20,16 +20,15 @@ from returnscan.arguments.roles import (
     Terminated,
     Truncated,
 )
+from returnscan.arrays import rows
+from returnscan.arrays.operations import cast, is_single, spread, where
+from returnscan.backend.fusion import compute
 from returnscan.estimators.episodes import Episodes
-from returnscan.estimators.fusion import fused
-from returnscan.scan import rows
-from returnscan.scan.arrays import cast, is_single, spread, where
 from returnscan.scan.linear import continue_from
 from returnscan.scan.operator import Affine
 
 
-@checked
-@as_held
+@checked_keeping_types
 def accumulated_return(
     rewards: Rewards,
     *,
@@ -52,10 +51,9 @@ def accumulated_return(
         Sutton and Barto (2018), Reinforcement Learning: An Introduction, chapter 3.
     """
     episodes = Episodes.as_given(rewards, terminated, truncated, segment_ids, mask, axis, method)
-    return _accumulated_return(episodes, rewards=rewards, gamma=gamma)[0]
+    return compute(_accumulated_return, episodes, rewards=rewards, gamma=gamma)[0]
 
 
-@fused("accumulated")
 def _accumulated_return(episodes: Episodes, *, rewards: Array, gamma: Array) -> list[Array]:
     axis = episodes.axis
     starts = rows.previous(episodes.ends, True, axis, False)
@@ -68,8 +66,7 @@ def _accumulated_return(episodes: Episodes, *, rewards: Array, gamma: Array) -> 
     return [episodes.clear_masked(episodes.scan(Affine(1, terms, starts), reverse=False))]
 
 
-@checked
-@as_held
+@checked_keeping_types
 def eligibility_trace(
     x: Leading,
     *,
@@ -96,10 +93,9 @@ def eligibility_trace(
         Sutton and Barto (2018), Reinforcement Learning: An Introduction, chapter 12.
     """
     episodes = Episodes.as_given(x, terminated, truncated, segment_ids, mask, axis, method)
-    return _eligibility_trace(episodes, x=x, gamma=gamma, lam=lam, initial=initial)[0]
+    return compute(_eligibility_trace, episodes, x=x, gamma=gamma, lam=lam, initial=initial)[0]
 
 
-@fused("eligibility")
 def _eligibility_trace(
     episodes: Episodes, *, x: Array, gamma: Array, lam: Array, initial: Array | None = None
 ) -> list[Array]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from returnscan.arguments.convention import as_held, checked
+from returnscan.arguments.convention import checked_keeping_types
 from returnscan.arguments.roles import (
     Axis,
     Clip,
@@ -25,12 +25,12 @@ from returnscan.arguments.roles import (
     Truncated,
     Values,
 )
-from returnscan.estimators.backward import WithBackwardPass
+from returnscan.arrays import rows
+from returnscan.arrays.operations import spread, where
+from returnscan.backend.fusion import compute
 from returnscan.estimators.episodes import Episodes, any_of
-from returnscan.estimators.fusion import fused
 from returnscan.estimators.off_policy import clipped_ratios
-from returnscan.scan import rows, sharding
-from returnscan.scan.arrays import spread, where
+from returnscan.scan import sharding
 from returnscan.scan.operator import Affine, apply
 
 
@@ -41,8 +41,7 @@ class Advantages(NamedTuple):
     returns: Array
 
 
-@checked
-@as_held
+@checked_keeping_types
 def gae(
     rewards: Rewards,
     values: Values,
@@ -78,28 +77,26 @@ def gae(
     episodes = Episodes.as_given(
         rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name
     )
-    known = {"values": values, "next_values": next_values, "last_value": last_value}
+    critic = {"values": values, "next_values": next_values, "last_value": last_value}
     if horizon is not None and horizon < episodes.length:
         if mask is not None:  # Unlike a truncation, a horizon never reads a masked row's value.
-            numbers = {name: episodes.as_numbers(x) for name, x in known.items() if x is not None}
-            known["values"], known["next_values"] = _values_and_next(episodes, **numbers)
-            del known["last_value"]
+            numbers = {name: episodes.as_numbers(x) for name, x in critic.items() if x is not None}
+            critic["values"], critic["next_values"] = _values_and_next(episodes, **numbers)
+            del critic["last_value"]
         on_horizon = episodes.positions % horizon == horizon - 1
         episodes = episodes.with_flags(truncated=any_of(on_horizon, episodes.truncated))
-    return Advantages(*_gae(episodes, rewards=rewards, **known, gamma=gamma, lam=lam))
+    return Advantages(*compute(_gae, episodes, rewards=rewards, **critic, gamma=gamma, lam=lam))
 
 
-@fused("advantage", outputs=2, kind=WithBackwardPass)
-def _gae(episodes: Episodes, *, rewards: Array, gamma: Array, lam: Array, **known: Array) -> list[Array]:
-    values, next_values = _values_and_next(episodes, **known)
+def _gae(episodes: Episodes, *, rewards: Array, gamma: Array, lam: Array, **critic: Array) -> list[Array]:
+    values, next_values = _values_and_next(episodes, **critic)
     rewards, values, gamma = map(episodes.clear_masked, (rewards, values, gamma))
     errors = rewards + gamma * episodes.bootstrap(next_values) - values
     advantages = episodes.scan_back(a=gamma * episodes.clear_ends(lam), b=errors)
     return [advantages, advantages + values]
 
 
-@checked
-@as_held
+@checked_keeping_types
 def vtrace(
     rewards: Rewards,
     values: Values,
@@ -138,10 +135,9 @@ def vtrace(
     episodes = Episodes.as_given(rewards, terminated, truncated, segment_ids, mask, axis, method)
     steps = {"rewards": rewards, "values": values, "next_values": next_values, "last_value": last_value}
     weights = {"log_ratios": log_ratios, "rho_clip": rho_clip, "c_clip": c_clip, "pg_clip": pg_clip}
-    return Advantages(*_vtrace(episodes, **steps, **weights, gamma=gamma, lam=lam))
+    return Advantages(*compute(_vtrace, episodes, **steps, **weights, gamma=gamma, lam=lam))
 
 
-@fused("vtrace", outputs=2)
 def _vtrace(
     episodes: Episodes,
     *,
@@ -152,9 +148,9 @@ def _vtrace(
     rho_clip: Array,
     c_clip: Array,
     pg_clip: Array,
-    **known: Array,
+    **critic: Array,
 ) -> list[Array]:
-    values, next_values = _values_and_next(episodes, **known)
+    values, next_values = _values_and_next(episodes, **critic)
     rewards, values, gamma, log_ratios = map(episodes.clear_masked, (rewards, values, gamma, log_ratios))
     rho, pg = (clipped_ratios(log_ratios, episodes.clear_masked(clip)) for clip in (rho_clip, pg_clip))
     c = clipped_ratios(where(episodes.ends, 0, log_ratios), episodes.clear_ends(c_clip))
@@ -169,7 +165,7 @@ def _vtrace(
 def _values_and_next(
     episodes: Episodes, values: Array, next_values: Array | None = None, last_value: Array | None = None
 ) -> tuple[Array, Array]:
-    """T values and T next values: as given, or from T+1 values, of which the last may come apart."""
+    """T values and T next values: as given, or from T+1 values, or from T values and `last_value`."""
     if next_values is not None:
         return values, next_values
     axis = episodes.axis

@@ -12,9 +12,8 @@ from jax import Array
 
 from returnscan.arguments.contents import as_numbers, float_dtype
 from returnscan.arguments.shapes import broadcasts
-from returnscan.backend.concrete import known_values
-from returnscan.backend.placement import placed
-from returnscan.scan.arrays import ArrayLike
+from returnscan.arrays.operations import ArrayLike, known_values
+from returnscan.arrays.placement import placed
 
 _IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 

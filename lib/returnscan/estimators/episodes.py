@@ -6,19 +6,18 @@ from typing import Any, Self
 
 from jax import Array, lax
 
+from returnscan.arrays import rows
+from returnscan.arrays.operations import ArrayLike, cast, computed_type, is_single, stop_gradient, where
 from returnscan.backend import scans
-from returnscan.scan import rows, sharding
-from returnscan.scan.arrays import ArrayLike, cast, computed_type, is_single, stop_gradient, where
+from returnscan.scan import sharding
 from returnscan.scan.operator import Affine
-
-BOUNDARIES = ("terminated", "truncated", "mask", "segment_ids")
 
 
 class Episodes:
     """The flags of a rollout, and how to scan it. Every result has the shape and placement of `like`.
 
-    The kernel takes the `boundaries` as the caller gave them. A formula reads `terminated`, `truncated` and
-    `mask`, which are booleans or None, and which already account for `segment_ids`.
+    `boundaries` holds the flags and ids as the caller gave them. A formula reads `terminated`, `truncated`
+    and `mask`, which are booleans or None, and which already account for `segment_ids`.
     """
 
     def __init__(
@@ -34,9 +33,9 @@ class Episodes:
     ) -> None:
         self.like: Array = like
         self.axis, self.method, self.time_axis_name = axis, method, time_axis_name
-        given = zip(BOUNDARIES, (terminated, truncated, mask, segment_ids), strict=True)
-        # A flag that is held as floats has no derivative.
-        self.boundaries = {name: stop_gradient(x) for name, x in given if x is not None}
+        given = {"terminated": terminated, "truncated": truncated, "mask": mask, "segment_ids": segment_ids}
+        # A flag has no derivative, even if the caller gave it as floats.
+        self.boundaries = {name: stop_gradient(x) for name, x in given.items() if x is not None}
 
     @classmethod
     def as_given(
@@ -126,7 +125,10 @@ class Episodes:
         return x if self.mask is None else where(self.mask, x, fill)
 
     def clear_ends(self, x: ArrayLike) -> Array:
-        """Likewise for a factor that an episode's last step does not read. One number is read elsewhere."""
+        """A factor with 0 on masked rows and on each episode's last step, neither of which reads it.
+
+        A single number is not cleared on last steps, since the other rows read it in any case.
+        """
         x = self.clear_masked(x)
         return x if is_single(x) else where(self.ends, 0, x)
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from jax import Array
 
-from returnscan.arguments.convention import as_held, checked
+from returnscan.arguments.convention import checked, checked_keeping_types
 from returnscan.arguments.roles import (
     Axis,
     Count,
@@ -20,12 +20,12 @@ from returnscan.arguments.roles import (
     Terminated,
     Truncated,
 )
+from returnscan.arrays import rows
+from returnscan.arrays.operations import at_rank_of, cast, is_single, spread, where
 from returnscan.backend import scans
+from returnscan.backend.fusion import compute
 from returnscan.estimators.episodes import Episodes, any_of
-from returnscan.estimators.fusion import fused
 from returnscan.estimators.returns import discounted_sum, lambda_steps
-from returnscan.scan import rows
-from returnscan.scan.arrays import at_rank_of, cast, is_single, spread, where
 from returnscan.scan.operator import Affine
 from returnscan.scan.window import slide
 
@@ -38,8 +38,7 @@ class Window(NamedTuple):
     steps: Annotated[Array, int]
 
 
-@checked
-@as_held
+@checked_keeping_types
 def n_step_return(
     rewards: Rewards,
     *,
@@ -72,11 +71,12 @@ def n_step_return(
         "lam": compacted.move(lam),
     }
     episodes = compacted.episodes
-    [returns] = _n_step_return(episodes, rewards=episodes.like, **arrays, window=min(n, episodes.length))
+    [returns] = compute(
+        _n_step_return, episodes, rewards=episodes.like, **arrays, window=min(n, episodes.length)
+    )
     return compacted.move_back(returns)
 
 
-@fused("lambda")
 def _n_step_return(
     episodes: Episodes, *, rewards: Array, next_values: Array, gamma: Array, lam: Array, window: int
 ) -> list[Array]:
@@ -122,10 +122,16 @@ def n_step_window(
 
     # Steps left in an episode are a sum of ones; a bootstrap's factor is the return of a value of 1 alone.
     zero, one = (at_rank_of(rewards, x, rewards.dtype) for x in (0, 1))
-    [steps_left] = discounted_sum(episodes, rewards=spread(one, rewards), gamma=one)
+    [steps_left] = compute(discounted_sum, episodes, rewards=spread(one, rewards), gamma=one)
     steps = cast(steps_left.clip(None, n), int)
-    [discounts] = _n_step_return(
-        episodes, rewards=spread(zero, rewards), next_values=one, gamma=gamma, lam=one, window=n
+    [discounts] = compute(
+        _n_step_return,
+        episodes,
+        rewards=spread(zero, rewards),
+        next_values=one,
+        gamma=gamma,
+        lam=one,
+        window=n,
     )
 
     final_row = rows.numbers(rewards, axis) + steps - 1

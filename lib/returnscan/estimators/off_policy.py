@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jax import Array
 
-from returnscan.arguments.convention import as_held, checked
+from returnscan.arguments.convention import checked_keeping_types
 from returnscan.arguments.roles import (
     Axis,
     Factor,
@@ -20,13 +20,21 @@ from returnscan.arguments.roles import (
     Terminated,
     Truncated,
 )
+from returnscan.arrays.operations import (
+    ArrayLike,
+    at_rank_of,
+    exp,
+    log,
+    minimum,
+    spread,
+    stop_gradient,
+    where,
+)
+from returnscan.backend.fusion import compute
 from returnscan.estimators.episodes import Episodes
-from returnscan.estimators.fusion import fused
-from returnscan.scan.arrays import ArrayLike, at_rank_of, exp, log, minimum, spread, stop_gradient, where
 
 
-@checked
-@as_held
+@checked_keeping_types
 def off_policy_return(
     rewards: Rewards,
     *,
@@ -58,10 +66,9 @@ def off_policy_return(
     """
     episodes = Episodes.as_given(rewards, terminated, truncated, segment_ids, mask, axis, method)
     steps = {"rewards": rewards, "q_values": q_values, "next_values": next_values}
-    return _off_policy_return(episodes, **steps, traces=traces, gamma=gamma)[0]
+    return compute(_off_policy_return, episodes, **steps, traces=traces, gamma=gamma)[0]
 
 
-@fused("off_policy")
 def _off_policy_return(episodes: Episodes, **arrays: Array) -> list[Array]:
     return [_traced_return(episodes, **arrays)]
 
@@ -77,8 +84,7 @@ def _traced_return(
     return episodes.scan_back(a=discount * trace, b=b)
 
 
-@checked
-@as_held
+@checked_keeping_types
 def retrace(
     rewards: Rewards,
     *,
@@ -104,10 +110,9 @@ def retrace(
     """
     episodes = Episodes.as_given(rewards, terminated, truncated, segment_ids, mask, axis, method)
     steps = {"rewards": rewards, "q_values": q_values, "next_values": next_values}
-    return _retrace(episodes, **steps, log_ratios=log_ratios, gamma=gamma, lam=lam)[0]
+    return compute(_retrace, episodes, **steps, log_ratios=log_ratios, gamma=gamma, lam=lam)[0]
 
 
-@fused("off_policy")
 def _retrace(episodes: Episodes, *, log_ratios: Array, lam: Array, **arrays: Array) -> list[Array]:
     # No step reads the trace of an episode's first row, so a NaN there must not reach a gradient.
     is_read = episodes.has_previous_step(first_row=False)

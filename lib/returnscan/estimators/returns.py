@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from jax import Array
 
-from returnscan.arguments.convention import as_held, checked
+from returnscan.arguments.convention import checked_keeping_types
 from returnscan.arguments.roles import (
     Axis,
     Gamma,
@@ -21,15 +21,14 @@ from returnscan.arguments.roles import (
     TimeAxisName,
     Truncated,
 )
+from returnscan.arrays import rows
+from returnscan.arrays.operations import ArrayLike, where
+from returnscan.backend.fusion import compute
 from returnscan.estimators.episodes import Episodes
-from returnscan.estimators.fusion import fused
-from returnscan.scan import rows
-from returnscan.scan.arrays import ArrayLike, where
 from returnscan.scan.operator import Affine
 
 
-@checked
-@as_held
+@checked_keeping_types
 def discounted_return(
     rewards: Rewards,
     *,
@@ -64,10 +63,9 @@ def discounted_return(
     episodes = Episodes.as_given(
         rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name
     )
-    return discounted_sum(episodes, rewards=rewards, next_values=next_values, gamma=gamma)[0]
+    return compute(discounted_sum, episodes, rewards=rewards, next_values=next_values, gamma=gamma)[0]
 
 
-@fused("discounted")
 def discounted_sum(
     episodes: Episodes, *, rewards: Array, next_values: Array | None = None, gamma: Array
 ) -> list[Array]:
@@ -76,8 +74,7 @@ def discounted_sum(
     return [episodes.scan_back(a=gamma, b=rewards + gamma * final_values)]
 
 
-@checked
-@as_held
+@checked_keeping_types
 def lambda_return(
     rewards: Rewards,
     *,
@@ -116,7 +113,9 @@ def lambda_return(
         rewards, terminated, truncated, segment_ids, mask, axis, method, time_axis_name
     )
     if rolling or np.shape(gamma)[axis] == np.shape(lam)[axis] == 1:
-        return _lambda_return(episodes, rewards=rewards, next_values=next_values, gamma=gamma, lam=lam)[0]
+        return compute(
+            _lambda_return, episodes, rewards=rewards, next_values=next_values, gamma=gamma, lam=lam
+        )[0]
 
     number = rows.numbers(rewards, axis)
     rewards, next_values, gamma, lam = map(episodes.as_numbers, (rewards, next_values, gamma, lam))
@@ -129,8 +128,8 @@ def lambda_return(
         # Hiding all but this row's future keeps its gamma and lam out of the gradients of other episodes.
         future = episodes.only_unmasked((number >= t) & (episode == at_t(episode)))
         alone = episodes.with_flags(mask=future & at_t(future))
-        [returns] = _lambda_return(
-            alone, rewards=rewards, next_values=next_values, gamma=at_t(gamma), lam=at_t(lam)
+        [returns] = compute(
+            _lambda_return, alone, rewards=rewards, next_values=next_values, gamma=at_t(gamma), lam=at_t(lam)
         )
         return at_t(returns)
 
@@ -145,7 +144,6 @@ def lambda_steps(episodes: Episodes, rewards: Array, next_values: Array, gamma: 
     return Affine(gamma * lam, b, episodes.ends)
 
 
-@fused("lambda")
 def _lambda_return(episodes: Episodes, **arrays: Array) -> list[Array]:
     a, b, _ = lambda_steps(episodes, **arrays)
     return [episodes.scan_back(a=a, b=b)]

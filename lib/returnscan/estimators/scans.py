@@ -14,10 +14,10 @@ from returnscan.arguments.contents import as_array, as_flags, copy_if_numpy
 from returnscan.arguments.convention import checked
 from returnscan.arguments.roles import Axis, Factor, Flags, Leading, Method, Row, Switch, TimeAxisName
 from returnscan.arguments.settings import integer, one_of, switch
+from returnscan.arrays.operations import ArrayLike
+from returnscan.arrays.placement import split_like
 from returnscan.backend import scans
-from returnscan.backend.placement import split_like
 from returnscan.scan import segmented, sharding
-from returnscan.scan.arrays import ArrayLike
 from returnscan.scan.linear import PORTABLE, continue_from
 from returnscan.scan.operator import Affine, Combine, Tree
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from returnscan.scan.arrays import spread
+from returnscan.arrays.operations import spread
 
 from .packed import Packed, once
 

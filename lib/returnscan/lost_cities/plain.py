@@ -5,6 +5,8 @@ A card is a pair `(colour, value)`, with value 0 for a wager. Nothing here is sh
 
 import random
 
+__all__ = ["rollout"]
+
 Card = tuple[int, int]
 
 

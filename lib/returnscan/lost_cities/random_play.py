@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from returnscan.backend.concrete import is_traced
-from returnscan.backend.placement import varying_alike
+from returnscan.arrays.operations import is_traced
+from returnscan.arrays.placement import varying_alike
 
 from .engine import DECK_SIZE, State, legal_turns, reset, step
 from .packed import once

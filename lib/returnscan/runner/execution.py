@@ -17,11 +17,13 @@ from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from nbformat import NotebookNode
 from papermill.execute import ERROR_MARKER_TAG
 
+from returnscan.machine import device, installation
 from returnscan.runner import parameters, signals
-from returnscan.workbook import device, display, places, provenance, shell
+from returnscan.workbook import startup
+from returnscan.workbook.context import places, shell
 
 # What `shell.report` may say.
-FACTS = ("hardware", "timings", "tables", "stored", "reused", "sources", "faults")
+FACTS = ("hardware", "timings", "disturbed", "tables", "stored", "reused", "sources", "faults")
 
 
 class NotebookError(ValueError):
@@ -56,7 +58,7 @@ def execute(source: Path, values: dict[str, Any], run: places.Run, cells: int | 
     except papermill.PapermillExecutionError as error:
         message = " ".join(error.evalue.split())[:500] or f"at `{error.source.strip().splitlines()[-1]}`"
         notebook = nbformat.read(saved, as_version=4)
-        if error.ename != display.NotebookSkipped.__name__:
+        if error.ename != startup.NotebookSkipped.__name__:
             reason = message if error.ename == "ValueError" else f"{error.ename}: {message}"
             raise NotebookError(f"{source.stem}, cell [{error.exec_count}]", reason, notebook) from None
         skipped = message
@@ -74,11 +76,11 @@ def execute(source: Path, values: dict[str, Any], run: places.Run, cells: int | 
         "profile": run.profile,
         "parameters": values,
         "hardware": next(iter(facts["hardware"]), device.host().hardware),
-        "versions": provenance.versions(),
-        "commit": provenance.commit(),
+        "versions": installation.versions(),
+        "commit": installation.commit(),
         "skipped": skipped,
     }
-    return _tidy(notebook, [run.output, run.home, provenance.PACKAGE.parent, Path(sys.prefix), Path.home()])
+    return _tidy(notebook, [run.output, run.home, installation.PACKAGE.parent, Path(sys.prefix), Path.home()])
 
 
 def _kernel_options(run: places.Run, received_signals: list[int]) -> dict[str, Any]:

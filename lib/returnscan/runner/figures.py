@@ -12,14 +12,16 @@ import nbformat
 import psutil
 from nbformat import NotebookNode
 
+from returnscan.machine import device, files, subprocesses
 from returnscan.runner import execution, pages, parameters
-from returnscan.workbook import device, places, process, provenance, store
+from returnscan.workbook.context import places, provenance
+from returnscan.workbook.timing import store
 
 
 def figures(plan: dict[Path, dict[str, Any]], run: places.Run, *, force: bool = False) -> list[str]:
     """Run the stale notebooks of a plan and write the index and the book. Returns those that failed."""
     for wanted in {values.get("device", "cpu") for values in plan.values()} - {"cpu"}:
-        process.call(device.choose, wanted)
+        subprocesses.call(device.choose, wanted)
     build, failed = run.output, []
     build.mkdir(parents=True, exist_ok=True)
     for folder in build.glob(".staging-*"):  # of runs that were killed outright
@@ -39,14 +41,16 @@ def figures(plan: dict[Path, dict[str, Any]], run: places.Run, *, force: bool = 
                 failed.append(source.stem)
                 print(f"error: {error}{_keep_failure(source, error)}", file=sys.stderr)
                 continue
-            reused = ", ".join(notebook.metadata.returnscan.reused)
-            outcome = f"done in {time.monotonic() - began:.0f} s" + f", reusing {reused}" * bool(reused)
+            outcome = f"done in {time.monotonic() - began:.0f} s"
+            if reused := notebook.metadata.returnscan.reused:
+                outcome += f", reusing {', '.join(reused)}"
         facts = notebook.metadata.returnscan
-        outcome += "; its timings were disturbed" * pages.is_disturbed(facts)
+        if facts.disturbed:
+            outcome += "; its timings were disturbed"
         print(f"{source.stem}: {f'skipped: {facts.skipped}' if facts.skipped else outcome}", flush=True)
     if done := executed():
-        places.write_whole(build / "html" / "index.html", pages.index(done))
-        places.write_whole(build / "html" / "workbook.html", pages.book(done))
+        files.write_whole(build / "html" / "index.html", pages.index(done))
+        files.write_whole(build / "html" / "workbook.html", pages.book(done))
         print(f"Open {os.path.relpath(build / 'html' / 'index.html')}")
     return failed
 
@@ -88,7 +92,7 @@ def _run(source: Path, values: dict[str, Any], inputs: list[Any], run: places.Ru
     with tempfile.TemporaryDirectory(prefix=f".staging-{os.getpid()}-", dir=build) as folder:
         staging = Path(folder)
         notebook = execution.execute(source, values, run._replace(output=staging))
-        places.write_whole(staging / "html" / f"{stem}.html", pages.page(notebook, stem, _stems()))
+        files.write_whole(staging / "html" / f"{stem}.html", pages.page(notebook, stem, _stems()))
         facts = notebook.metadata.returnscan
         made = (path.relative_to(staging).as_posix() for path in staging.rglob("*") if path.is_file())
         # An original sorts before its copies, and is the owner of a file that they list too.
@@ -105,12 +109,17 @@ def _run(source: Path, values: dict[str, Any], inputs: list[Any], run: places.Ru
             (build / target).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(build / target)
     edited = any(os.path.exists(path) and os.path.getmtime(path) > began for path in facts.sources)
-    facts.sources = [os.path.relpath(path, build.resolve()) for path in facts.sources]
+    facts.sources = [_relative_to(build.resolve(), Path(path)) for path in facts.sources]
     facts.digest = None if edited else _digest(facts, inputs, run)
     notebook.metadata.seal = provenance.digest(nbformat.reads(nbformat.writes(notebook), as_version=4))
-    places.write_whole(build / "notebooks" / source.name, nbformat.writes(notebook) + "\n")
+    files.write_whole(build / "notebooks" / source.name, nbformat.writes(notebook) + "\n")
     (build / "failed" / source.name).unlink(missing_ok=True)
     return notebook
+
+
+def _relative_to(folder: Path, path: Path) -> str:
+    """A path from `folder`, unless it is on another drive, where Windows has no relative path to it."""
+    return os.path.relpath(path, folder) if path.drive == folder.drive else str(path)
 
 
 def _target(name: str, stem: str, owner: str) -> str:
@@ -130,5 +139,5 @@ def _keep_failure(source: Path, error: ValueError) -> str:
     if not isinstance(error, execution.NotebookError) or error.notebook is None:
         return ""
     path = places.build() / "failed" / source.name
-    places.write_whole(path, nbformat.writes(error.notebook))
+    files.write_whole(path, nbformat.writes(error.notebook))
     return f" (traceback in {os.path.relpath(path)})"

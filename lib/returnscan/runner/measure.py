@@ -10,8 +10,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from returnscan.machine import device, subprocesses
 from returnscan.runner import parameters
-from returnscan.workbook import device, grid, places, process, provenance, schedule, store, timing_file
+from returnscan.workbook import grid
+from returnscan.workbook.context import places, provenance
+from returnscan.workbook.timing import schedule, store, timing_file
 
 GRID_NOTEBOOK = "04_measurement"
 
@@ -19,7 +22,7 @@ GRID_NOTEBOOK = "04_measurement"
 def measure(plan: dict[Path, dict[str, Any]], run: places.Run, platform: str, isa: str | None) -> Path:
     """Measure a plan's notebooks into this configuration's timing file, and say what did not fit."""
     options: dict[str, Any] = {"env": run.environment()}
-    slug, code = process.call(_check, platform, isa, **options)
+    slug, code = subprocesses.call(_check, platform, isa, **options)
     path, began = run.timings / f"{slug}.json", datetime.now(UTC).isoformat()
     left_out, grids = [], []
     for source, values in sorted(plan.items(), key=lambda item: item[0].stem != GRID_NOTEBOOK):
@@ -30,7 +33,7 @@ def measure(plan: dict[Path, dict[str, Any]], run: places.Run, platform: str, is
             # Each cell is saved as it ends, so a forecast that proves wrong costs one cell, not the deadline.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 limit = None if run.deadline == math.inf else run.deadline - time.time()
-                process.call(_record, platform, grids, timeout=limit, **options)
+                subprocesses.call(_record, platform, grids, timeout=limit, **options)
         elif (cells := cells_to_measure(source)) and not _execute(source, values, run, cells):
             left_out.append(f"{source.stem}: the tables that it had not finished")
     tables = [

@@ -65,7 +65,7 @@ def _part(notebook: NotebookNode, stem: str | None, renderer: Renderer) -> dict[
 def _render(template: str, **names: Any) -> str:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True)
     templates.filters |= {"prose": Renderer().to_html, "title": title, "finding": finding}
-    templates.filters |= {"outputs": outputs, "is_disturbed": is_disturbed}
+    templates.filters["outputs"] = outputs
     templates.globals |= {"chapters": CHAPTERS, "code_style": _CODE_STYLE}
     return templates.get_template(template).render(names)
 
@@ -82,8 +82,3 @@ def finding(notebook: NotebookNode) -> str:
     answer = next((output.data["text/markdown"] for output in answers), "")
     sentence = re.match(r"(?s).*?(?:[.!?]\**(?=\s+[^a-z\s(])|(?=\n\n)|$)", answer.strip())
     return " ".join(sentence[0].split()).replace("**", "") if sentence else ""
-
-
-def is_disturbed(facts: Any) -> bool:
-    """Whether a notebook was given a disturbed table."""
-    return any("DISTURBED" in line for line in facts.timings)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from returnscan.workbook import places
+from returnscan.workbook.context import places
 
 _WORDS = {"true": True, "false": False, "null": None}
 

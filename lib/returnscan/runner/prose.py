@@ -42,7 +42,8 @@ class Renderer(IPythonRenderer):
         if path and not (path.endswith(".ipynb") and Path(path).stem in self.pages):
             return text  # a file of the repository, which does not travel with the page
         stem = Path(path).stem or self.part
-        url = f"#{stem}{'-' * bool(anchor)}{anchor}" if self.part else f"{stem}.html{mark}{anchor}"
+        in_book = f"#{stem}-{anchor}" if anchor else f"#{stem}"
+        url = in_book if self.part else f"{stem}.html{mark}{anchor}"
         return super().link(text, url, title)
 
     def to_html(self, source: str, attachments: Any = None) -> str:

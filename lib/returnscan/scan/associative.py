@@ -2,7 +2,7 @@
 
 import jax
 
-from returnscan.scan.arrays import Operation
+from returnscan.arrays.operations import Operation
 from returnscan.scan.operator import Combine, Tree
 
 

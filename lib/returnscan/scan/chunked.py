@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import jax
 
-from returnscan.scan import rows, serial
+from returnscan.arrays import rows
+from returnscan.scan import serial
 from returnscan.scan.operator import Combine, Tree
 
 BLOCK = 64

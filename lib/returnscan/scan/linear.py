@@ -9,8 +9,9 @@ from typing import Protocol
 
 from jax import Array
 
-from returnscan.scan import associative, chunked, rows, serial, unrolled
-from returnscan.scan.arrays import ArrayLike, spread
+from returnscan.arrays import rows
+from returnscan.arrays.operations import ArrayLike, spread
+from returnscan.scan import associative, chunked, serial, unrolled
 from returnscan.scan.operator import IDENTITY, Affine, apply, compose
 
 PORTABLE: dict[str, Callable[..., Affine]] = {

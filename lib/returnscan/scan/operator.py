@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from returnscan.scan.arrays import where
+from returnscan.arrays.operations import where
+
+__all__ = ["IDENTITY", "Affine", "compose"]
 
 Tree: TypeAlias = Any
 Combine: TypeAlias = Callable[[Tree, Tree], Tree]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from returnscan.scan.arrays import Operation, spread
+from returnscan.arrays.operations import Operation, spread
 from returnscan.scan.operator import Affine, Combine, Tree
 
 

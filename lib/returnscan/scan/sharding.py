@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from returnscan.scan import rows, serial
-from returnscan.scan.arrays import ArrayLike, cast, spread
+from returnscan.arrays import rows
+from returnscan.arrays.operations import ArrayLike, cast, spread
+from returnscan.scan import serial
 from returnscan.scan.linear import LinearScan, continue_from
 from returnscan.scan.operator import IDENTITY, Affine, compose
 

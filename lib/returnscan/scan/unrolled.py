@@ -5,7 +5,8 @@ import itertools
 import jax
 import jax.numpy as jnp
 
-from returnscan.scan import chunked, rows
+from returnscan.arrays import rows
+from returnscan.scan import chunked
 from returnscan.scan.operator import Combine, Tree
 
 BLOCK = 8  # Longer blocks save no launches, and take longer to compile.

@@ -3,8 +3,8 @@
 import jax
 from jax import Array
 
-from returnscan.scan import rows
-from returnscan.scan.arrays import cast, spread, where
+from returnscan.arrays import rows
+from returnscan.arrays.operations import cast, spread, where
 from returnscan.scan.linear import LinearScan, continue_from
 from returnscan.scan.operator import IDENTITY, Affine, apply
 

@@ -17,9 +17,9 @@ from returnscan.arguments.roles import (
     Offsets,
     RowOfFlags,
 )
-from returnscan.backend.placement import split_like
-from returnscan.scan import rows
-from returnscan.scan.arrays import ArrayLike, broadcast_to, cast, count_at_most, where
+from returnscan.arrays import rows
+from returnscan.arrays.operations import ArrayLike, broadcast_to, cast, count_at_most, where
+from returnscan.arrays.placement import split_like
 
 
 class AutoresetMask(NamedTuple):

@@ -8,9 +8,9 @@ from jax import Array
 
 from returnscan.arguments.convention import checked
 from returnscan.arguments.roles import Axis, Flags, NextValues, Rewards, SegmentIds
+from returnscan.arrays import rows
+from returnscan.arrays.operations import ArrayLike, cast, spread, where
 from returnscan.backend import scans
-from returnscan.scan import rows
-from returnscan.scan.arrays import ArrayLike, cast, spread, where
 from returnscan.scan.operator import Affine
 
 

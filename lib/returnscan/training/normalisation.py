@@ -13,10 +13,9 @@ from returnscan.arguments.contents import require_integers, warn
 from returnscan.arguments.convention import checked
 from returnscan.arguments.roles import ArrayRole, Epsilon, Flags, Leading, MappedAxis, SettingRole, Switch
 from returnscan.arguments.settings import one_of
-from returnscan.backend.concrete import is_on_host, known_values
-from returnscan.backend.groups import at_leaders, find_leaders, group_totals
-from returnscan.scan import rows
-from returnscan.scan.arrays import ArrayLike, cast, spread, sqrt, where
+from returnscan.arrays import rows
+from returnscan.arrays.groups import at_leaders, find_leaders, group_totals
+from returnscan.arrays.operations import ArrayLike, cast, is_on_host, known_values, spread, sqrt, where
 
 
 def _warn_of_lone_scores(arrays: dict[str, Any], settings: dict[str, Any]) -> None:

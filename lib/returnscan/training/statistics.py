@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from returnscan import discounted_return
 from returnscan.arguments.contents import as_flags, as_floats, copy_if_numpy, flags_of_shape
-from returnscan.scan.arrays import ArrayLike
+from returnscan.arrays.operations import ArrayLike
 
 _KL_TERMS: dict[str, Callable[[Array], Array]] = {
     "k1": lambda x: -x,

@@ -12,10 +12,9 @@ from jax import Array
 
 from returnscan.arguments.contents import as_numbers, copy_if_numpy
 from returnscan.arguments.settings import integer
-from returnscan.backend.concrete import known_values
-from returnscan.backend.placement import mesh_axes, placed
-from returnscan.scan.arrays import ArrayLike
-from returnscan.scan.rows import join
+from returnscan.arrays.operations import ArrayLike, known_values
+from returnscan.arrays.placement import mesh_axes, placed
+from returnscan.arrays.rows import join
 
 Tree = TypeVar("Tree")
 

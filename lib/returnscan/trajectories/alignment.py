@@ -32,10 +32,12 @@ def _as_flags(column: Any) -> pa.Array:
 
 def _mismatch(part: Part, name: str, at: int, names: Names) -> ValueError:
     held, rows = part.fields[name].counts[at], pd.RangeIndex(at + 1) if part.rows is None else part.rows
-    across = f"for a line per step of several environments, pass {option('time_axis', 0)}; "
+    across = ""
+    if part.layout == "table":
+        across = f"for a line per step of several environments, pass {option('time_axis', 0)}; "
     return ValueError(
         f"column {name!r}, {rows.name or 'row'} {rows[at]}: holds {'one' if held == SINGLE else held} where "
-        f"the rewards hold {part.lengths[at]}; {across * (part.layout == 'table')}to do without it, pass "
+        f"the rewards hold {part.lengths[at]}; {across}to do without it, pass "
         f"{option(str(role_of(name, names)), '')}"
     )
 

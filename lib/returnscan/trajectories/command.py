@@ -12,9 +12,9 @@ import jax
 from returnscan.trajectories import writing
 from returnscan.trajectories.columns import ROLES
 from returnscan.trajectories.files import load_tape
+from returnscan.trajectories.filler_rows import AUTORESETS
 from returnscan.trajectories.returns import LAM, check_factors, with_returns
 from returnscan.trajectories.source import MAX_BYTES
-from returnscan.trajectories.voids import AUTORESETS
 from returnscan.trajectories.wording import spelled_for
 
 _LAYOUT = (

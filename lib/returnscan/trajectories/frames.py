@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from returnscan.trajectories import doubts, voids
+from returnscan.trajectories import filler_rows, misreadings
 from returnscan.trajectories.columns import check_names
 from returnscan.trajectories.episodes import Unclear
 from returnscan.trajectories.evidence import Choices
@@ -40,8 +40,10 @@ def to_tape(
     """Find the episodes in `frame` and lay their steps end to end. The options are those of `add_returns`."""
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"frame must be a pandas DataFrame, got {type(frame).__name__}; read(path) gives one")
-    if autoreset not in (None, *voids.AUTORESETS):
-        raise ValueError(f"autoreset must be {' or '.join(map(repr, voids.AUTORESETS))}, got {autoreset!r}")
+    if autoreset not in (None, *filler_rows.AUTORESETS):
+        raise ValueError(
+            f"autoreset must be {' or '.join(map(repr, filler_rows.AUTORESETS))}, got {autoreset!r}"
+        )
     names = check_names(names)
     if episode_per_row and (rewards_on_arrival or single_episode or autoreset or names.get("episode")):
         raise ValueError(
@@ -56,5 +58,5 @@ def to_tape(
             reading = interpret(frame, origin, choices)
         except Unclear as problem:
             raise ValueError(Remedies(frame, origin, choices).question(str(problem))) from None
-    found = doubts.about(reading, Remedies(frame, origin, choices))
+    found = misreadings.about(reading, Remedies(frame, origin, choices))
     return dataclasses.replace(reading.tape, doubts=(*reading.tape.doubts, *found))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from returnscan.trajectories import cells, episodes, evidence, tape, voids
+from returnscan.trajectories import cells, episodes, evidence, filler_rows, tape
 from returnscan.trajectories.columns import Columns, Names, columns_of
 from returnscan.trajectories.episodes import Flags, Layout, Order, Unclear, take
 from returnscan.trajectories.evidence import Choices, Evidence
@@ -41,7 +41,7 @@ def interpret(frame: pd.DataFrame, origin: Names, choices: Choices) -> Interpret
         columns = {role: column for role, column in columns.items() if role not in _SEQUENCE}
     if choices.single_episode:
         columns = {role: c for role, c in columns.items() if c.name != origin.get("from_file_names", ())}
-    columns, kept, finals = voids.without(columns, choices, doubts, conflicts)
+    columns, kept, finals = filler_rows.without(columns, choices, doubts, conflicts)
     rewards = cells.numbers(columns["reward"])
     columns, flags = evidence.flags_of(columns, rewards, choices)
     on_arrival, unrewarded = choices.rewards_on_arrival or "step_type" in columns, np.isnan(rewards)

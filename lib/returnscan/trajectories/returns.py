@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from returnscan import discounted_return, gae
+from returnscan.arrays.jax_versions import enable_x64
 from returnscan.trajectories.frames import naming, to_tape
 from returnscan.trajectories.tape import Tape
 from returnscan.trajectories.wording import listing, option
@@ -69,7 +70,7 @@ def estimates(tape: Tape, gamma: float, lam: float, method: str = "auto") -> dic
             results[name][start:stop] = np.asarray(output)[: stop - start]
 
     running = []
-    with jax.enable_x64(True), contextlib.ExitStack() as stack:
+    with enable_x64(True), contextlib.ExitStack() as stack:
         with contextlib.suppress(RuntimeError):  # raised if JAX_PLATFORMS leaves the CPU out
             stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
         for start, stop, block in _blocks(tape):

@@ -1,13 +1,10 @@
 """Writing a table in the format of a file's extension, whole or not at all."""
 
-import contextlib
 import csv
 import io
 import json
-import shutil
-import tempfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from xopen import xopen
 
+from returnscan.machine.files import replacing
 from returnscan.trajectories import folders
 
 _HARMLESS = r"^(?i:[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|-inf)$"  # numbers, with either decimal mark
@@ -135,17 +133,6 @@ _WRITERS: dict[Any, Callable[..., None]] = {
     "npz": _write_npz,
     "hdf5": _write_hdf5,
 }
-
-
-@contextlib.contextmanager
-def replacing(out: Path) -> Iterator[Path]:
-    """A draft that takes the place of `out`, or of the file that it links to, and keeps that file's mode."""
-    target = out.resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".returnscan-") as folder:
-        yield (draft := Path(folder, out.name))
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
 
 
 def writer(out: Path, source: Path, max_bytes: float) -> Callable[[pd.DataFrame], None]:

@@ -3,19 +3,22 @@
 Importing it needs JAX, NumPy and pandas alone; matplotlib, IPython and SymPy load when they are used.
 """
 
-from returnscan.workbook.associativity import Associativity, check_associativity
-from returnscan.workbook.comparison import compare, timing_curves
-from returnscan.workbook.device import hardware
-from returnscan.workbook.display import COLOURS, PALETTE, answer, number, require, say, show, start
-from returnscan.workbook.locating import locate
+from returnscan.machine.device import hardware
+from returnscan.workbook.context.locating import locate
+from returnscan.workbook.context.places import data, output, timings_in
+from returnscan.workbook.drawing.figures import show
+from returnscan.workbook.drawing.prose import answer, number, say
+from returnscan.workbook.drawing.styles import COLOURS, PALETTE
 from returnscan.workbook.paper import in_column, subplots
-from returnscan.workbook.places import data, output
-from returnscan.workbook.schedule import benchmark
-from returnscan.workbook.store import stored, timings
-from returnscan.workbook.timing import Contender, Race, time_calls
+from returnscan.workbook.startup import require, start
+from returnscan.workbook.study.associativity import Associativity, check_associativity
+from returnscan.workbook.study.comparison import compare, timing_curves
+from returnscan.workbook.timing.harness import Contender, Race, time_calls
+from returnscan.workbook.timing.schedule import benchmark
+from returnscan.workbook.timing.store import stored, timings
 
 __all__ = [
     "COLOURS", "PALETTE", "Associativity", "Contender", "Race", "answer", "benchmark", "check_associativity",
     "compare", "data", "hardware", "in_column", "locate", "number", "output", "require", "say", "show",
-    "start", "stored", "subplots", "time_calls", "timing_curves", "timings",
+    "start", "stored", "subplots", "time_calls", "timing_curves", "timings", "timings_in",
 ]  # fmt: skip

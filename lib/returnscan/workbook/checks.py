@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from returnscan.workbook import device
-from returnscan.workbook.display import say
-from returnscan.workbook.places import data
+from returnscan.machine import device
+from returnscan.workbook.context.places import data
+from returnscan.workbook.drawing.prose import say
+
+__all__ = ["agree", "episodes", "error", "methods"]
 
 
 def episodes(name: str) -> pd.DataFrame:
@@ -37,8 +39,9 @@ def agree(got: Any, want: Any, tolerance: float = 1e-5) -> float:
     """The `error`, after asserting that it is within `tolerance`. A failure names its cause and its row."""
     found, cause = _compare(got, want)
     if found > tolerance:
-        size = f"; the error is {found:.2e} of the largest value, and may be {tolerance:.0e}"
-        raise AssertionError(cause + size * bool(np.isfinite(found)))
+        if np.isfinite(found):
+            cause += f"; the error is {found:.2e} of the largest value, and may be {tolerance:.0e}"
+        raise AssertionError(cause)
     return found
 
 
@@ -63,7 +66,9 @@ def _compare_numbers(got: np.ndarray, want: np.ndarray) -> tuple[float, str]:
         return 0.0, ""
     gaps[np.isnan(gaps)] = np.inf
     at = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
-    where = "the result" if not at else f"row {at[0]}" + f" (index {list(at)})" * (len(at) > 1)
+    where = f"row {at[0]}" if at else "the result"
+    if len(at) > 1:
+        where += f" (index {list(at)})"
     largest = np.abs(want[np.isfinite(want)]).max(initial=0) or 1
     return float(gaps[at] / largest), f"{where} is {got[at]:.7g}, but should be {want[at]:.7g}"
 
@@ -76,5 +81,6 @@ def _form(value: Any) -> tuple[int, ...]:
 def _describe(value: Any) -> str:
     if isinstance(value, tuple | dict):
         names = getattr(value, "_fields", value if isinstance(value, dict) else ())
-        return f"a {type(value).__name__} of {len(value)}" + f" ({', '.join(map(str, names))})" * bool(names)
+        kind = f"a {type(value).__name__} of {len(value)}"
+        return f"{kind} ({', '.join(map(str, names))})" if names else kind
     return f"an array of shape {_form(value)}"

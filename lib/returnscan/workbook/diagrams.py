@@ -10,9 +10,12 @@ from matplotlib.patches import Rectangle
 from matplotlib.textpath import text_to_path
 from numpy.typing import ArrayLike
 
-from returnscan.workbook.display import PALETTE, say
-from returnscan.workbook.display import number as as_people_write
+from returnscan.workbook.drawing.prose import number as as_people_write
+from returnscan.workbook.drawing.prose import say
+from returnscan.workbook.drawing.styles import PALETTE
 from returnscan.workbook.paper import in_column
+
+__all__ = ["SCHEDULES", "ends", "rounds", "schedule", "table", "tape"]
 
 Round = list[tuple[int, int]]
 

@@ -9,12 +9,14 @@ import jax
 import numpy as np
 import sympy
 
-from returnscan.backend.programs import Instruction, Program
-from returnscan.estimators.affine import Body
+from returnscan.loops.body import Body
+from returnscan.loops.traced_function import Instruction, TracedFunction
 from returnscan.scan.operator import Tree
-from returnscan.workbook import naming
-from returnscan.workbook.proof import ARITHMETIC
 from returnscan.workbook.recurrence import Recurrence
+from returnscan.workbook.study import variable_names
+from returnscan.workbook.study.proof import ARITHMETIC
+
+__all__ = ["derive", "markdown"]
 
 _UNSEEN = {"branch_input", "broadcast_in_dim", "clamp", "convert_element_type", "copy", "reshape", "squeeze"}
 _UNSEEN |= {"stop_gradient"}
@@ -40,11 +42,11 @@ def derive(recurrence: Recurrence) -> dict[str, dict[str, Any]]:
 
     def coefficients(step: Any, carry: Tree, row: Tree) -> list[dict[str, Any]]:
         body = Body(step, init, rows)
-        known = dict(zip(body.program.inputs, jax.tree.leaves((carry, row)), strict=True))
+        known = dict(zip(body.traced.inputs, jax.tree.leaves((carry, row)), strict=True))
         return [
             body.coefficients(leaf, known)._asdict()
-            if old is not new and old in body.program.inputs_of(new)
-            else {"next": body.program.evaluate([new], known)[0]}
+            if old is not new and old in body.traced.inputs_of(new)
+            else {"next": body.traced.evaluate([new], known)[0]}
             for leaf, (old, new) in enumerate(zip(body.old, body.new, strict=True))
         ]
 
@@ -91,18 +93,18 @@ def _written(
     recurrence: Recurrence, function: Any, derive: Callable[..., Tree], **arguments: Tree
 ) -> tuple[list[str], Tree]:
     """The names of the leaves of `arguments`, and `derive(function, *arguments)` in terms of them."""
-    names = naming.of_leaves(function, recurrence.namespace, **arguments)
+    names = variable_names.of_leaves(function, recurrence.namespace, **arguments)
 
-    def traced(constants: dict[tuple[str, str], Any]) -> Program:
+    def traced(constants: dict[tuple[str, str], Any]) -> TracedFunction:
         def run(values: list[Any], *given: Tree) -> Tree:
             stand_ins = dict(zip(constants, values, strict=True))
-            with naming.replacing(function, recurrence.namespace, stand_ins) as replaced:
+            with variable_names.replacing(function, recurrence.namespace, stand_ins) as replaced:
                 return derive(replaced, *given)
 
-        return Program(run, list(constants.values()), *arguments.values())
+        return TracedFunction(run, list(constants.values()), *arguments.values())
 
     # A constant keeps its name unless the code needs its value while it is traced, as in `if GAMMA < 1`.
-    constants = naming.constants(function, recurrence.namespace)
+    constants = variable_names.constants(function, recurrence.namespace)
     spelt = Counter([*names, *(name for _, name in constants)])
     named = {key: value for key, value in constants.items() if spelt[key[1]] == 1}
     try:
@@ -174,7 +176,9 @@ def _write(op: Instruction, operands: list[Any]) -> list[Any]:
         case _, [x, y] if name in _SIGNS:
             return [_notation(rf"\left[%s {_SIGNS[name]} %s\right]", x, y)]
     name = name.rpartition(":")[2].removeprefix("reduce_").replace("-", "_")
-    return [_call(name + f"[{i}]" * (len(op.outputs) > 1), *operands) for i in range(len(op.outputs))]
+    if len(op.outputs) == 1:
+        return [_call(name, *operands)]
+    return [_call(f"{name}[{i}]", *operands) for i in range(len(op.outputs))]
 
 
 def _select(which: Any, otherwise: Any, chosen: Any) -> Any:

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 import returnscan as rs
-from returnscan.workbook import device_time
-from returnscan.workbook.device import methods
+from returnscan.machine.device import methods
 from returnscan.workbook.peers import jobs
 from returnscan.workbook.peers.jobs import GAMMA, LAM
-from returnscan.workbook.schedule import Plan, measure
-from returnscan.workbook.timing import Contender, Race
+from returnscan.workbook.timing import device_time
+from returnscan.workbook.timing.harness import Contender, Race
+from returnscan.workbook.timing.schedule import Plan, measure
+
+__all__ = ["accumulated", "gae", "random_tape", "return_perf"]
 
 
 def accumulated(episodes: Sequence[int], max_lengths: Sequence[int], repeats: int, seed: int) -> pd.DataFrame:

@@ -10,6 +10,8 @@ import jax
 from IPython.display import display
 from matplotlib.figure import Figure
 
+__all__ = ["compilations", "follow", "panel"]
+
 
 def follow(view: Callable[..., Figure], controls: Mapping[str, Any]) -> Any:
     """An image widget of `view(name=value, ...)`, drawn again whenever a control moves.
@@ -37,8 +39,9 @@ def panel(view: Callable[..., Figure], controls: Mapping[str, Any]) -> Any:
     for name, control in controls.items():
         control.description = name
     box = widgets.VBox([widgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"}), picture])
-    bundle = box._repr_mimebundle_() | {"text/plain": "The controls here need a running kernel: make lab."}
-    display(bundle, raw=True)
+    view_of_box = {"model_id": box.model_id, "version_major": 2, "version_minor": 0}
+    without_kernel = "The controls here need a running kernel: make lab."
+    display({"application/vnd.jupyter.widget-view+json": view_of_box, "text/plain": without_kernel}, raw=True)
     return picture
 
 
@@ -46,13 +49,14 @@ def panel(view: Callable[..., Figure], controls: Mapping[str, Any]) -> Any:
 def compilations() -> Iterator[list[float]]:
     """A list that gets the duration of each XLA compilation inside the block."""
     seen: list[float] = []
+    is_listening = True
 
     def listen(event: str, duration_secs: float, **_: Any) -> None:
-        if event.endswith("backend_compile_duration"):
+        if is_listening and event.endswith("backend_compile_duration"):
             seen.append(duration_secs)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         yield seen
     finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        is_listening = False  # JAX 0.7.2 has no way to remove a listener.

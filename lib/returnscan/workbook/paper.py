@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+__all__ = ["COLUMN", "PAGE"]
+
 PAGE, COLUMN = 6.75, 3.25  # inches
 DPI = {PAGE: 150, COLUMN: 220}
 # With no date or version in it, the same figure is the same file.

@@ -18,11 +18,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from returnscan import affine_scan, segmented_scan
-from returnscan.estimators.affine import Step
-from returnscan.estimators.affine_rules import NotAffine
+from returnscan.arrays.jax_versions import enable_x64
+from returnscan.loops.body import Step
+from returnscan.loops.rules import NotAffine
+from returnscan.machine import device
 from returnscan.scan.operator import Combine, Tree
-from returnscan.workbook import checks, comparison, device
-from returnscan.workbook.locating import locate
+from returnscan.workbook import checks
+from returnscan.workbook.context.locating import locate
+from returnscan.workbook.study import comparison
+
+__all__ = ["load"]
 
 LOOP = "lax.scan"
 _SIGNATURES = {"step": "(carry, row)", "example": "(length)", "elements": "(rows)", "resets": "(rows)"}
@@ -105,7 +110,7 @@ class Recurrence:
         be that by a `where` or by a factor of 0. The result is empty if the example has none, or no floats.
         """
         watched = dataclasses.replace(self, step=lambda carry, row: (self.step(carry, row)[0],) * 2)
-        with jax.enable_x64():
+        with enable_x64():
             init, rows = comparison.in_float64(self.example(length))
             before, tree = jax.tree.flatten(self._before(init, watched.loop(init, rows)[1]))
             moving = [i for i in comparison.positions_of_numbers(before) if (before[i] != before[i][0]).any()]
@@ -118,7 +123,8 @@ class Recurrence:
 
             up, down, order = pushed(1), pushed(-1), np.arange(length)[:: -1 if self.reverse else 1]
             cuts = {i: np.asarray(up[i] == down[i]).reshape(length, -1) for i in moving}
-            cuts = {i: cut & ~cut.all(0) for i, cut in cuts.items()}  # what is never kept is never cut
+            # An element that never keeps its previous value is not part of a recurrence, and has no cuts.
+            cuts = {i: cut & ~cut.all(0) for i, cut in cuts.items()}
             turns = [
                 turn for turn in range(1, length) if any(cut[order[turn]].any() for cut in cuts.values())
             ]
@@ -163,12 +169,12 @@ def load(path: str | os.PathLike[str]) -> Recurrence:
         exec(compile(source, str(path), "exec"), names := vars(module))
 
     has_operator = "combine" in names or "elements" in names
-    for name in [
-        "step",
-        "example",
-        *["elements", "combine"] * has_operator,
-        *["resets"] * ("resets" in names),
-    ]:
+    needed = ["step", "example"]
+    if has_operator:
+        needed += ["elements", "combine"]
+    if "resets" in names:
+        needed.append("resets")
+    for name in needed:
         if not callable(names.get(name)):
             raise ValueError(f"{path.name} defines no function `{name}{_SIGNATURES[name]}`")
     if not isinstance(reverse := names.get("reverse", False), bool):
@@ -177,7 +183,7 @@ def load(path: str | os.PathLike[str]) -> Recurrence:
     init, rows = found.example(_TRIAL)
     with _blame(path, "step"):
         want = jax.jit(found.loop)(init, rows)
-    with _blame(path, "step, in float64,"), jax.enable_x64():
+    with _blame(path, "step, in float64,"), enable_x64():
         jax.eval_shape(found.loop, *comparison.in_float64((init, rows)))
     try:
         jax.eval_shape(partial(affine_scan, found.step), init, rows)

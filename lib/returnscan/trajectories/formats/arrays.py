@@ -160,7 +160,9 @@ def _part(group: str, arrays: dict[str, _Stored], reading: Reading) -> Part:
             real = np.arange(shape[axis]) < np.asarray(arrays[name].cells(reading))[:, None]
             fields.setdefault("mask", Field(pa.array(real.ravel()), lengths))
         elif reward and role and kind == "flag" and shapes[name] and not find(role, stepwise, names):
-            first = f"; if it marks first rows, pass {option('start', name)}" * (shapes[name] == longer)
+            first = (
+                f"; if it marks first rows, pass {option('start', name)}" if shapes[name] == longer else ""
+            )
             raise ValueError(
                 f"{name!r} has shape {shapes[name]} where {reward!r} has {shape}{first}; "
                 f"to do without it, pass {option(role, '')}"

@@ -108,7 +108,7 @@ def _split(
         problem = f"row {line + row.number} has {row.actual_columns} cells where the header has {len(names)}"
         if row.actual_columns < len(names):
             problem += f": column {names[row.actual_columns]!r} is missing; is the file cut off?"
-        raise ValueError(problem + " (or is a quote stray?)" * ('"' in row.text)) from None
+        raise ValueError(f"{problem} (or is a quote stray?)" if '"' in row.text else problem) from None
     if comments := [line + row.number for row in invalid if row.text.startswith("#")]:
         reading.notes.append(f"skipped as comments, since they start with #: rows {listing(comments)}")
     rows = np.delete(np.arange(len(table) + len(invalid)), [row.number - 1 for row in invalid]) + line + 1

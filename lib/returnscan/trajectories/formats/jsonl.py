@@ -161,7 +161,9 @@ def read(data: bytes, reading: Reading) -> list[Part]:
         if not batches and type(record) is not dict and record != []:
             raise ValueError(f"line {line}: expected a JSON object with named fields")
         # A record with no reward is an observation, or a step whose reward has another name.
-        for group, apart, fields in batches or [("", False, record)] * bool(record):
+        if record and not batches:
+            batches = [("", False, record)]
+        for group, apart, fields in batches:
             columns, places = groups.setdefault((group, apart), ({}, []))
             rewards: Any = fields.get(reward_of(names := tuple(fields)))
             listed = type(rewards) is list

@@ -13,6 +13,8 @@ from jax import Array, lax
 import returnscan as rs
 from returnscan.workbook.peers import outside_jax
 
+__all__ = ["ELEMENTWISE", "LIMIT", "OURS", "SCANS", "installed", "rollout"]
+
 GAMMA, LAM = 0.99, 0.95
 OURS, ELEMENTWISE = "returnscan", "elementwise"
 LIMIT = ELEMENTWISE  # the name that readers' copies of the notebook import

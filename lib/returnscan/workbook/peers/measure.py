@@ -1,4 +1,4 @@
-"""The contenders of `jobs` and `paths` as races for the harness, and the ratios of their times."""
+"""The contenders of `jobs` and `layouts` as races for the harness, and the ratios of their times."""
 
 import json
 import math
@@ -11,23 +11,29 @@ import jax
 import numpy as np
 import pandas as pd
 
-from returnscan.workbook import process, timing
-from returnscan.workbook.peers import jobs, paths, scale
+from returnscan.machine import subprocesses
+from returnscan.workbook.peers import jobs, layouts, memory
 from returnscan.workbook.peers.jobs import ELEMENTWISE, OURS, Entry
+from returnscan.workbook.timing import harness
+
+__all__ = ["against_peers", "cells", "contest", "general_paths", "mean", "medians", "peak_memory", "speedups"]
 
 Work = dict[str, Sequence[Sequence[int]]]  # the shapes for each job
 
 
 def cells(work: Work) -> list[dict[str, Any]]:
     """A cell for each job and shape, as `contest` takes them."""
-    return [
-        {"job": job, "shape": str(list(shape)), "T": shape[-(job == "masked gae")], "steps": math.prod(shape)}
-        for job, shapes in work.items()
-        for shape in shapes
-    ]
+    found = []
+    for job, shapes in work.items():
+        time_axis = -1 if job == "masked gae" else 0
+        for shape in shapes:
+            found.append(
+                {"job": job, "shape": str(list(shape)), "T": shape[time_axis], "steps": math.prod(shape)}
+            )
+    return found
 
 
-def contest(peers: Sequence[str], job: str, shape: str, **_: Any) -> timing.Race:
+def contest(peers: Sequence[str], job: str, shape: str, **_: Any) -> harness.Race:
     """The race at one cell, among returnscan and those of `peers` that do its job."""
     if special := {"masked gae": jobs.masked_entries, "eager gae": jobs.eager_entries}.get(job):
         return _as_race(special(json.loads(shape)))
@@ -35,7 +41,7 @@ def contest(peers: Sequence[str], job: str, shape: str, **_: Any) -> timing.Race
     return _as_race(jobs.entries("gae" if job.endswith(" gae") else job, json.loads(shape), peers))
 
 
-def _as_race(entries: Sequence[Entry]) -> timing.Race:
+def _as_race(entries: Sequence[Entry]) -> harness.Race:
     def answer(entry: Entry, result: Any) -> tuple[np.ndarray, ...]:
         return tuple(np.asarray(x).T if entry.time_last else np.asarray(x) for x in jax.tree.leaves(result))
 
@@ -48,32 +54,32 @@ def _as_race(entries: Sequence[Entry]) -> timing.Race:
     for entry in entries:
         other_work = entry.contender == ELEMENTWISE or entry.contender.startswith(f"{OURS} ")
         check = None if other_work else partial(answer, entry)
-        name = entry.contender + ", time last" * entry.time_last
-        contenders[name] = timing.Contender(entry.call, check, partial(facts, entry))
-    return timing.Race(contenders, tolerance=1e-4)
+        name = f"{entry.contender}, time last" if entry.time_last else entry.contender
+        contenders[name] = harness.Contender(entry.call, check, partial(facts, entry))
+    return harness.Race(contenders, tolerance=1e-4)
 
 
 def race(entries: Sequence[Entry], repeats: int, **cell: Any) -> pd.DataFrame:
     """Samples of every entry, taken in turns, once each peer is seen to give returnscan's answer."""
-    return timing.run(_as_race(entries), repeats, **cell)
+    return harness.run(_as_race(entries), repeats, **cell)
 
 
 def against_peers(shapes: Work, peers: Sequence[str], repeats: int) -> pd.DataFrame:
     """Each job on its shapes, against those of `peers` that do it."""
-    return pd.concat(timing.run(contest(peers, **cell), repeats, **cell) for cell in cells(shapes))
+    return pd.concat(harness.run(contest(peers, **cell), repeats, **cell) for cell in cells(shapes))
 
 
 def general_paths(steps: int, repeats: int) -> pd.DataFrame:
     """GAE in each layout and with each option."""
-    return pd.concat(race(entries, repeats, path=name) for name, entries in paths.cases(steps))
+    return pd.concat(race(entries, repeats, path=name) for name, entries in layouts.cases(steps))
 
 
 def peak_memory(steps: int) -> pd.DataFrame:
-    """One row from `scale.measure`. A TPU admits no second process, so there it has none."""
+    """One row from `memory.measure`. A TPU admits no second process, so there it has none."""
     if jax.default_backend() == "tpu":
         return pd.DataFrame(columns=["steps", "array_bytes", "before_bytes", "peak_bytes"])
     environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    return pd.DataFrame([process.call(scale.measure, jax.default_backend(), steps, env=environment)])
+    return pd.DataFrame([subprocesses.call(memory.measure, jax.default_backend(), steps, env=environment)])
 
 
 def medians(samples: pd.DataFrame) -> pd.DataFrame:
@@ -81,8 +87,8 @@ def medians(samples: pd.DataFrame) -> pd.DataFrame:
     keys = ["job", "shape", "steps", "contender"]
     numbers = ["seconds", "first_call_seconds", "temporary_bytes"]
     samples = samples.astype({"temporary_bytes": float})
-    layouts = samples.groupby([*keys, "time_last"], sort=False, as_index=False)[numbers].median()
-    return layouts.loc[layouts.groupby(keys, sort=False).seconds.idxmin()].reset_index(drop=True)
+    by_layout = samples.groupby([*keys, "time_last"], sort=False, as_index=False)[numbers].median()
+    return by_layout.loc[by_layout.groupby(keys, sort=False).seconds.idxmin()].reset_index(drop=True)
 
 
 def speedups(medians: pd.DataFrame, job: str, column: str = "seconds") -> pd.DataFrame:

@@ -8,6 +8,8 @@ import pandas as pd
 from returnscan.workbook.peers.jobs import ELEMENTWISE, OURS, RETURNS
 from returnscan.workbook.peers.measure import mean, speedups
 
+__all__ = ["mean", "speedups", "table"]
+
 _Row = tuple[str, str, float, str, float]
 
 

@@ -1,0 +1,1 @@
+"""What a notebook shows: figures, their styles and computed prose."""

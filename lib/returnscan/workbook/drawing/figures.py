@@ -1,0 +1,130 @@
+"""Displaying a figure, and writing its files."""
+
+import base64
+import inspect
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from returnscan.workbook import paper
+from returnscan.workbook.context import places, shell
+from returnscan.workbook.drawing.styles import PALETTE
+
+
+class _Notes(NamedTuple):
+    """The small print under a figure."""
+
+    lines: list[str]
+    is_warning: bool
+
+
+def show(
+    figure: Any,
+    name: str,
+    *,
+    alt: str,
+    caption: str = "",
+    timings: Any = None,
+    workload: str = "",
+    slider: Mapping[str, Sequence[Any]] | None = None,
+) -> None:
+    """Display and close a matplotlib figure or seaborn grid, with alt text and a Markdown caption.
+
+    Except in a live kernel it is also written to build/figures/`name`.png, .svg and .pdf, so `name` must be
+    unique in the workbook. `figure` may be a function that draws it. That is called again for the width of a
+    column, into build/figures/column, and a page shows that version on a phone.
+
+    `timings` is the table or tables drawn, which go to `name`.csv. The picture then names their runs, after
+    the `workload`. Without it, the picture names any disturbed table that the notebook holds.
+
+    `slider` gives one argument of the function and its values, as in `{"lam": [0, 0.5, 1]}`. A page lets the
+    reader move through them, from the argument's default.
+    """
+    from IPython.display import display
+
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise ValueError(f"name is {name!r}; use letters, digits, '_' and '-'")
+    if not alt.strip():
+        raise ValueError("alt is empty; say what the figure shows")
+    tables = [] if timings is None else timings if isinstance(timings, list) else [timings]
+    runs = dict.fromkeys(shell.disturbed.values(), True) if timings is None else _runs(tables)
+    notes = _Notes([workload, *runs] if workload else [*runs], is_warning=any(runs.values()))
+    is_written, facts = not shell.is_live(), _slider(figure, slider) | {"figure": name}
+    folders = {paper.PAGE: "figures"}
+    if callable(figure) and is_written:
+        folders[paper.COLUMN] = "figures/column"
+
+    pictures: dict[float, list[str]] = {}
+    for width, folder in folders.items():
+        files, facts["legend"] = _render(figure, width, notes, paper.FORMATS if is_written else ["png"])
+        if tables:
+            files["csv"] = pd.concat(tables).to_csv(index=False).encode()
+        for kind, content in files.items() if is_written else ():
+            places.output(f"{folder}/{name}.{kind}").write_bytes(content)
+        choices = (
+            {facts["slider"]: value} for value in (slider or {}).get(facts["slider"], ()) if is_written
+        )
+        frames = [_render(partial(figure, **choice), width, notes, ["png"])[0] for choice in choices]
+        pictures[width] = [base64.b64encode(one["png"]).decode() for one in (files, *frames)]
+
+    [picture, *facts["frames"]], facts["column"] = pictures[paper.PAGE], pictures.get(paper.COLUMN, [])
+    pixels = int.from_bytes(base64.b64decode(picture[:32])[16:20], "big")
+    about = {"image/png": {"alt": alt, "width": pixels * 100 // paper.DPI[paper.PAGE]}, "returnscan": facts}
+    display({"image/png": picture, "text/plain": alt}, metadata=about, raw=True)
+    if caption:
+        shell.markdown(caption, "caption")
+
+
+def _slider(draw: Any, slider: Mapping[str, Sequence[Any]] | None) -> dict[str, Any]:
+    """The argument's name, the labels of its values, and which of them is its default."""
+    if not slider:
+        return {"slider": None}
+    [(argument, values), *others] = slider.items()
+    parameter = inspect.signature(draw).parameters.get(argument) if callable(draw) else None
+    if others or parameter is None or parameter.default not in values:
+        raise ValueError("slider must name one argument of the drawing function, and list its default")
+    return {
+        "slider": argument,
+        "labels": list(map(str, values)),
+        "start": list(values).index(parameter.default),
+    }
+
+
+def _render(
+    figure: Any, width: float, notes: _Notes, formats: Iterable[str]
+) -> tuple[dict[str, bytes], list[str]]:
+    """The files of a figure, or of the one that a function draws, and the entries of its legends."""
+    import matplotlib.pyplot as plt
+    from matplotlib.legend import Legend
+
+    with paper.drawn_for(width):
+        figure = figure() if callable(figure) else figure
+        if not hasattr(figure, "figure"):
+            raise TypeError(
+                f"show needs a figure, or a function that returns one, not {type(figure).__name__}"
+            )
+        figure = figure.figure
+        if notes.lines:
+            paper.add_notes(figure, notes.lines, PALETTE[3] if notes.is_warning else "#555555")
+        files = paper.files(figure, formats, paper.DPI[width])
+    plt.close(figure)
+    return files, [text.get_text() for legend in figure.findobj(Legend) for text in legend.texts]
+
+
+def _runs(tables: list[Any]) -> dict[str, bool]:
+    """The description of each run that these tables hold, and whether that run was disturbed."""
+    runs: dict[Any, bool] = {}
+    for table in tables:
+        attributes = getattr(table, "attrs", {})
+        if "provenance" in attributes:  # A table from `benchmark` or `stored` is one run.
+            runs[attributes["provenance"]] = attributes.get("disturbed", False)
+        else:
+            descriptions = getattr(table, "provenance", [None])
+            runs.update(zip(descriptions, getattr(table, "disturbed", itertools.repeat(False)), strict=False))
+    if not all(isinstance(description, str) for description in runs):
+        raise ValueError("timings must be a table from `benchmark`, `stored` or `timings`, or a list of them")
+    return runs

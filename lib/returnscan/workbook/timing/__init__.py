@@ -1,0 +1,1 @@
+"""Measuring times, storing them, and reading what the samples show."""
