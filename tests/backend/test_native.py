@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -170,7 +171,7 @@ def refuse(path):
 @pytest.mark.parametrize(
     ("target", "name", "value", "reason"),
     [
-        (cpu, "LIBRARY", "absent.so", "was not built"),
+        (cpu, "path", lambda: Path("absent.so"), "was not built"),
         (ctypes, "CDLL", refuse, "could not be loaded: invalid ELF header"),
     ],
 )

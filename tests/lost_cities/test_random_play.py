@@ -8,6 +8,7 @@ import returnscan as rs
 from returnscan import lost_cities as lc
 from returnscan.arrays.jax_versions import enable_x64
 from returnscan.lost_cities import command, plain
+from returnscan.workbook import live
 from returnscan.workbook.timing import harness
 
 KEY = jax.random.key(0)
@@ -118,24 +119,17 @@ def run_command(line):
 
 
 def test_command_prints_its_lines_and_compiles_nothing_on_the_clock(monkeypatch, capsys):
-    events = []
-
-    def listen(name, seconds, **_):
-        if "compile" in name:
-            events.append("compile")
+    compiled_before_each_sample = []
 
     def seconds_per_call(call, number):
-        events.append("clock")
+        compiled_before_each_sample.append(len(compilations))
         call()
         return 0.5
 
     monkeypatch.setattr(harness, "_seconds_per_call", seconds_per_call)
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with live.compilations() as compilations:
         assert run_command("--batch-size 4 --steps 5 --warmup-steps 2 --python-steps 10") == 0
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert "compile" in events and set(events[events.index("clock") :]) == {"clock"}
+    assert compilations and set(compiled_before_each_sample) == {len(compilations)}
     assert capsys.readouterr().out.split() == [
         f"backend={jax.default_backend()}",
         "batch_size=4",

@@ -73,6 +73,6 @@ def test_any_length_takes_few_compilations(caplog):
             rewards, values = rng.standard_normal((2, length), np.float32)
             ends, last_value = rng.random(length) < 0.1, float(rng.normal())
             ours = gae(rewards, values, ends, last_value, GAMMA, LAM)
-            arrays = np.float64(rewards), np.float64(values), ends, last_value
+            arrays = rewards.astype(float), values.astype(float), ends, last_value
             assert_close(ours, loops.gae_from_ends(*arrays, gamma=GAMMA, lam=LAM))
     assert sum(message.startswith("Compiling ") for message in caplog.messages) == 7

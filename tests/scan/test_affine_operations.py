@@ -1,5 +1,6 @@
 """`affine_scan` gives the loop's answer or a ValueError, whatever parameters and types an operation has."""
 
+import inspect
 import random
 
 import jax
@@ -22,6 +23,14 @@ R, FLAGS = RNG.uniform(-1, 1, (T, 3)).astype(np.float32), RNG.random((T, 3)) < 0
 INDEX = np.array([0, 3, 0, -9, 1, 0, 0, 7, -1])
 
 
+HAS_OUT_DTYPE = "out_dtype" in inspect.signature(lax.mul).parameters  # JAX 0.7.2 lacks it
+NARROWING = "`mul`" if HAS_OUT_DTYPE else "`convert_element_type`"
+
+
+def multiply(x, y, dtype):
+    return lax.mul(x, y, out_dtype=dtype) if HAS_OUT_DTYPE else lax.mul(x, y).astype(dtype)
+
+
 def run(scan, update, init, xs, **options):
     return jax.jit(lambda init, xs: scan(lambda y, x: (update(y, x),) * 2, init, xs, **options))(init, xs)
 
@@ -36,8 +45,8 @@ def assert_as_the_loop(update, init, xs, **options):
     ("message", "update", "init"),
     [
         ("`scatter` .* applies a function", lambda y, r: (0.9 * y + r).at[0].apply(jnp.tanh), R[0]),
-        ("`mul` .* not affine", lambda y, r: lax.mul(y, r, out_dtype=jnp.int32).astype("f") + r, R[0]),
-        ("`mul` .* not affine", lambda y, r: lax.mul(y, r, out_dtype=jnp.bfloat16).astype("f"), R[0]),
+        (f"{NARROWING} .* not affine", lambda y, r: multiply(y, r, jnp.int32).astype("f") + r, R[0]),
+        (f"{NARROWING} .* not affine", lambda y, r: multiply(y, r, jnp.bfloat16).astype("f"), R[0]),
         ("`dot_general` .* algorithm", lambda y, r: lax.dot(y[None], r[:1], precision="BF16_BF16_F32"), 1.0),
         ("`dot_general` .* not affine", lambda y, r: jnp.dot(jnp.stack([y, y]), r[:2] > 0), True),
         ("`convert_element_type`", lambda y, r: y.astype(jnp.float16).astype(y.dtype), jnp.bfloat16(1e6)),
@@ -240,7 +249,7 @@ OPERATIONS = [
     lambda y, x, flag, i: checkpoint_name(jnp.copy(y), "y") ** 1,
     lambda y, x, flag, i: y.astype(jnp.result_type(y.dtype.type(0).item())),
     lambda y, x, flag, i: y.astype(jnp.int8 if y.dtype.kind == "i" else jnp.float16),
-    lambda y, x, flag, i: lax.mul(y, x.astype(y.dtype), out_dtype=jnp.int32),
+    lambda y, x, flag, i: multiply(y, x.astype(y.dtype), jnp.int32),
     lambda y, x, flag, i: y.at[i].set(1),
     lambda y, x, flag, i: y.at[i].add(1, mode="clip"),
     lambda y, x, flag, i: y.at[jnp.stack([i, i])].subtract(1),

@@ -6,6 +6,7 @@ import sys
 import warnings
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -62,6 +63,7 @@ RELEASED_READER = """
 import json, sys, warnings
 sys.meta_path = [finder for finder in sys.meta_path if "editable" not in type(finder).__module__]
 sys.path.insert(0, sys.argv[1])
+import jax
 import numpy as np
 from returnscan import trajectories
 assert trajectories.__file__.startswith(sys.argv[1])
@@ -78,6 +80,7 @@ print(json.dumps([path for path in sys.argv[2:] if is_right(path)]))
 """
 
 
+@pytest.mark.skipif(not hasattr(jax, "enable_x64"), reason="the releases need a newer JAX")
 @pytest.mark.parametrize("release", ["01d9446", "d9843ad"])
 def test_what_a_release_read_rightly_is_read_rightly_or_with_a_warning(tmp_path, release):
     archive = subprocess.run(["git", "archive", release, "lib"], cwd=ROOT, capture_output=True, check=False)

@@ -61,7 +61,7 @@ def run(monkeypatch):
 def test_a_cell_run_again_shows_the_same_and_rounding_is_no_finding(run):
     names, outputs, again = run(path=str(ROOT / "data" / "trajectories" / "mountaincar.csv"), gamma=0.9)
     assert {cell: again(cell) for cell in reversed(outputs)} == outputs
-    np.testing.assert_allclose(names["agreement"][1:], 1)
+    np.testing.assert_allclose(names["agreement"].iloc[1:], 1)
     said = "".join(outputs.values())
     assert "rank correlation of 1.00" in said and "a constant would do better" in said
     assert "off the scale" not in said

@@ -1,6 +1,7 @@
 """A reader may run any cell again after Run All, and must get what it gave the first time."""
 
 import ast
+import copy
 import json
 import symtable
 
@@ -15,9 +16,20 @@ def globals_read(table):
     return own.union(*map(globals_read, table.get_children()))
 
 
+class AsGenerators(ast.NodeTransformer):
+    """From Python 3.12 on, a comprehension has no symbol table of its own, but a generator still does."""
+
+    def visit_ListComp(self, node):
+        self.generic_visit(node)
+        element = ast.Tuple([node.key, node.value]) if isinstance(node, ast.DictComp) else node.elt
+        return ast.GeneratorExp(element, node.generators)
+
+    visit_SetComp = visit_DictComp = visit_ListComp
+
+
 def names_of(node):
     """What a simple statement or an expression reads of the globals, and what it binds."""
-    table = symtable.symtable(ast.unparse(node), "cell", "exec")
+    table = symtable.symtable(ast.unparse(AsGenerators().visit(copy.deepcopy(node))), "cell", "exec")
     bound = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
     inner = (part for part in ast.walk(node) if isinstance(part, ast.comprehension))
     bound -= {name.id for part in inner for name in ast.walk(part.target) if isinstance(name, ast.Name)}

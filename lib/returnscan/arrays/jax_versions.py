@@ -22,4 +22,6 @@ def mark_varying(x: Array, axes: Iterable[Hashable]) -> Array:
     """`x`, marked as varying over these mesh axes too."""
     if not (lacking := tuple(frozenset(axes) - varying_axes(jax.typeof(x)))):
         return x
-    return lax.pcast(x, lacking, to="varying") if hasattr(lax, "pcast") else lax.pvary(x, lacking)
+    if hasattr(lax, "pcast"):
+        return lax.pcast(x, lacking, to="varying")
+    return lax.pvary(x, lacking)  # type: ignore[attr-defined]

@@ -1,10 +1,10 @@
 """The formats by extension, and the files of a folder that make up one source."""
 
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.dataset as ds
-import pyarrow.fs
 from natsort import natsorted
 
 # A folder is read in the first of these formats that it holds; the later ones are often side files.
@@ -27,16 +27,22 @@ def format_of(path: Path) -> str | None:
     return next((name for name, suffixes in FORMATS.items() if suffix in suffixes), None)
 
 
+def _files_and_keys(folder: Path) -> dict[Path, dict[str, str]]:
+    """Each file that is not hidden, with the keys of its folders as text."""
+    # Given a schema, Arrow lists the files without opening any.
+    files = ds.dataset(folder, schema=pa.schema([]), format="ipc").files
+    above = (name for file in files for name in Path(file).relative_to(folder).parent.parts)
+    keys = pa.schema({unquote(name.partition("=")[0]): pa.string() for name in above if "=" in name})
+    dataset = ds.dataset(folder, schema=keys, format="ipc", partitioning=ds.HivePartitioning(keys))
+    return {
+        Path(file.path).relative_to(folder): ds.get_partition_keys(file.partition_expression)
+        for file in dataset.get_fragments()
+    }
+
+
 def shards(folder: Path) -> tuple[dict[str, dict[str, str]], list[str]]:
     """The files to read, in order, each with the keys of its key=value folders; and the other logs."""
-    options = ds.FileSystemFactoryOptions(partitioning=ds.HivePartitioning.discover())
-    selector = pyarrow.fs.FileSelector(str(folder := folder.resolve()), recursive=True)
-    factory = ds.FileSystemDatasetFactory(pyarrow.fs.LocalFileSystem(), selector, ds.IpcFileFormat(), options)
-    keys = pa.schema(dict.fromkeys(factory.inspect(fragments=0).names, pa.string()))
-    found = {
-        Path(file.path).relative_to(folder): ds.get_partition_keys(file.partition_expression)
-        for file in factory.finish(keys).get_fragments()
-    }
+    found = _files_and_keys(folder := folder.resolve())
     for meta in {above for file in found for above in file.parents if above.name == "meta"}:
         if (folder / (data := meta.with_name("data"))).is_dir():  # LeRobot keeps its steps in data/ alone.
             beside = {file for file in found if meta.parent in file.parents and data not in file.parents}

@@ -19,6 +19,7 @@ from returnscan.workbook.study.proof import ARITHMETIC
 __all__ = ["derive", "markdown"]
 
 _UNSEEN = {"branch_input", "broadcast_in_dim", "clamp", "convert_element_type", "copy", "reshape", "squeeze"}
+_UNSEEN |= {"device_put"}
 _UNSEEN |= {"stop_gradient"}
 _SIGNS = {"gt": ">", "ge": r"\ge", "lt": "<", "le": r"\le", "eq": "=", "ne": r"\ne", "or": r"\lor"}
 
