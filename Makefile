@@ -16,7 +16,7 @@ with = $(INSTALLED) $(addprefix .venv/.extra-,$(1))
 RUN_OPTIONS = $(NOTEBOOKS) --device $(DEVICE) $(if $(PROFILE),--profile $(PROFILE)) \
 	$(foreach parameter,$(PARAMS),-p '$(subst ','"'"',$(parameter))') $(ARGS)
 
-.PHONY: help figures measure check-device lab report study publish trajectories peers torch install wheel test test-kernel test-cuda test-browser \
+.PHONY: help figures measure check-device lab report study publish trajectories peers torch install tools wheel test test-kernel test-cuda test-browser \
 	sanitize test-compilers kernel-coverage planted-faults lint clean
 
 help: ## List these targets
@@ -57,6 +57,8 @@ torch: $(INSTALLED) ## Install PyTorch (TORCH=torch==2.13.0 picks one), so that 
 	$(PIP_INSTALL) --constraint constraints.txt '$(TORCH)'
 
 install: $(INSTALLED) ## Only make .venv and build the kernel, which every other target does as needed
+
+tools: $(call with,test lint lab browser wheel) ## Install every development tool now, instead of with the target that uses it
 
 wheel: $(call with,wheel) ## Build both wheels into dist/, each with the kernel inside
 	bash .ci/build-wheels $(BIN)/python dist

@@ -9,6 +9,7 @@ import returnscan as rs
 from returnscan import reference, training
 
 assert not [name for name in ("pandas", "matplotlib", "papermill", "psutil", "torch") if find_spec(name)]
+assert not find_spec("returnscan.workbook") and not find_spec("returnscan.trajectories")
 
 rewards, values = np.random.default_rng(0).standard_normal((2, 40))
 arguments = {"last_value": 1, "gamma": 0.9, "lam": 0.8, "segment_ids": training.segment_ids([0, 7, 30], 40)}

@@ -91,6 +91,7 @@ def _kernel_options(run: places.Run, received_signals: list[int]) -> dict[str, A
     environment = run.environment() | {
         "IPYTHONDIR": str(run.output / ".ipython"),
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
+        "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # An older ipykernel prints a warning about its debugger.
         "PYTHONHASHSEED": "0",
     }
 
