@@ -8,7 +8,6 @@ call and peak memory are measured in a new process for each, so that they are it
 
 import argparse
 import multiprocessing
-import resource
 import sys
 import tempfile
 import time
@@ -88,6 +87,12 @@ def single_use(name: str, path: Path, shuffled: bool) -> dict[str, float]:
 def peak() -> int:
     if sys.platform == "linux":  # where ru_maxrss starts at the peak of the parent process
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    if sys.platform == "win32":
+        import psutil
+
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 

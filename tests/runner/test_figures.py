@@ -154,6 +154,7 @@ warnings.warn_explicit(message, UserWarning, "/srv/secret two/lib.py", 3)
 logging.warning("cannot open '%s'", os.path.abspath("data/secret/b.csv"))
 print("loaded", os.__file__.join(["(", ")"]), "at 1/2 GB/s, file:///srv/secret/c.txt", file=sys.stderr)
 print(os.path.abspath("build/d.txt"))
+print("read", chr(92).join(["C:", "Users", "A secret", "e.csv"]), file=sys.stderr)
 """
     write_notebook("01_a", "", code)
     assert main(["figures"]) == 0
@@ -166,6 +167,7 @@ print(os.path.abspath("build/d.txt"))
         "'b.csv'",
         "(os.py)",
         "1/2 GB/s",
+        "read e.csv",
     ):
         assert kept in printed
 

@@ -237,3 +237,16 @@ def test_a_bad_measurement_is_refused_and_not_stored(home):
     with pytest.raises(ValueError, match="rename"):
         wb.stored("t", lambda: pd.DataFrame({"device": [1]}))
     assert not (home / "build").exists()
+
+
+def test_timings_in_another_folder_leave_this_machines_alone(home):
+    wb.stored("t", table(1.0))
+    with wb.timings_in(home / "apart"):
+        wb.stored("t", table(2.0))
+        assert wb.timings("t").seconds.tolist() == [2.0]
+    assert wb.timings("t").seconds.tolist() == [1.0] and len(list(home.glob("apart/*.json"))) == 1
+
+    with wb.timings_in(home / "apart", budget=1e-9):
+        assert wb.benchmark("late", lambda: pytest.fail("a cell was begun after the budget")).empty
+    with pytest.raises(ValueError, match="budget is 0"), wb.timings_in(home, budget=0):
+        pass

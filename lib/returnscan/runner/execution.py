@@ -130,7 +130,7 @@ def _tidy(notebook: NotebookNode, folders: list[Path]) -> NotebookNode:
     known = "|".join(re.escape(str(folder)) for folder in folders if folder.name)
     for output in outputs(notebook):
         if output.output_type == "stream":
-            output.text = re.sub(rf"(?<![\w/.])(?:{known})/(?:[^\s/]+/)*", "", output.text)
+            output.text = re.sub(rf"(?<![\w/.])(?:{known})[/\\](?:[^\s/\\]+[/\\])*", "", output.text)
         if output.get("name") == "stderr":
             output.text = re.sub(r"\r[^\r\n]*(?<=[ \]])\n?|\r", "", output.text)
             output.text = re.sub(_FOLDERS, "", output.text)
@@ -147,3 +147,4 @@ def _tidy(notebook: NotebookNode, folders: list[Path]) -> NotebookNode:
 
 # The folders of an absolute path; their names may hold spaces, but not at either end.
 _FOLDERS = r"""(?:(?<![\w/.:])|(?<=file://)|(?<=:)(?!//))/(?:[^\s/:'"]+(?: [^\s/:'"]+){0,3}/)+"""
+_FOLDERS += r"""|\b[A-Za-z]:\\+(?:[^\s\\:'"]+(?: [^\s\\:'"]+){0,3}\\+)+"""  # the same on Windows
