@@ -19,6 +19,7 @@ LIBRARY = [
     "",
     "training",
     "torch",
+    "testing",
 ]
 CORE = [*LIBRARY, "machine"]
 ROOMS = [*CORE, "trajectories", "workbook", "lost_cities", "runner", "commands", "cli", "__main__"]

@@ -11,6 +11,7 @@ from types import ModuleType
 from returnscan.machine import installation
 
 _COMMANDS = {
+    "audit": ("commands.audit", "check your own function for GAE or returns, and name its faults"),
     "figures": ("commands.figures", "run the notebooks; write figures and pages to build/"),
     "init": ("commands.init", "lay out an editable copy of the notebooks and their data"),
     "info": ("commands.info", "show versions, the device and the state of the native kernel"),

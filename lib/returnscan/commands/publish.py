@@ -11,7 +11,7 @@ from returnscan.machine import files
 from returnscan.runner import execution, figures, pages, parameters
 from returnscan.workbook.context import places
 
-MAIN = ("01", "02", "03", "04", "05", "06", "09", "10", "12", "16")
+MAIN = ("01", "02", "03", "04", "05", "06", "09", "10", "12", "16", "18")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,14 +1,9 @@
 """A reader's recurrence, from a Python file: their loop, and the same by each of the library's methods."""
 
-import contextlib
 import dataclasses
-import importlib.util
 import os
 import re
-import sys
-import traceback
-import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +16,7 @@ from returnscan import affine_scan, segmented_scan
 from returnscan.arrays.jax_versions import enable_x64
 from returnscan.loops.body import Step
 from returnscan.loops.rules import NotAffine
-from returnscan.machine import device
+from returnscan.machine import device, scripts
 from returnscan.scan.operator import Combine, Tree
 from returnscan.workbook import checks
 from returnscan.workbook.context.locating import locate
@@ -57,7 +52,7 @@ class Recurrence:
 
     def example(self, length: int) -> tuple[Tree, Tree]:
         """The first carry, and this many rows."""
-        with _blame(self.path, f"example({length})"):
+        with scripts.blame(self.path, f"example({length})"):
             given = self.namespace["example"](length)
         if not isinstance(given, tuple | list) or len(given) != 2:
             raise ValueError(f"{self.path.name}: example(length) must return the pair (init, rows)")
@@ -160,13 +155,7 @@ def load(path: str | os.PathLike[str]) -> Recurrence:
     path = locate(path).resolve()
     if path.suffix != ".py" or not path.is_file():
         raise ValueError(f"{path.name} is not a Python file; a recurrence is given as NAME.py")
-    module = types.ModuleType(f"recurrence_{path.stem}")
-    module.__file__, sys.modules[module.__name__] = str(path), module
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # for the modules that lie beside it
-    with _blame(path, "running it"):
-        source = importlib.util.decode_source(path.read_bytes())
-        exec(compile(source, str(path), "exec"), names := vars(module))
+    source, names = scripts.run(path)
 
     has_operator = "combine" in names or "elements" in names
     needed = ["step", "example"]
@@ -181,9 +170,9 @@ def load(path: str | os.PathLike[str]) -> Recurrence:
         raise ValueError(f"{path.name}: `reverse` must be True or False, got {reverse!r:.60}")
     found = Recurrence(path, source, names, names["step"], reverse, names.get("combine"))
     init, rows = found.example(_TRIAL)
-    with _blame(path, "step"):
+    with scripts.blame(path, "step"):
         want = jax.jit(found.loop)(init, rows)
-    with _blame(path, "step, in float64,"), enable_x64():
+    with scripts.blame(path, "step, in float64,"), enable_x64():
         jax.eval_shape(found.loop, *comparison.in_float64((init, rows)))
     try:
         jax.eval_shape(partial(affine_scan, found.step), init, rows)
@@ -198,9 +187,9 @@ def load(path: str | os.PathLike[str]) -> Recurrence:
 
 def _with_carry_found(found: Recurrence, init: Tree, rows: Tree, want: tuple[Tree, Tree]) -> Recurrence:
     """The carry is an element or one of its entries. Of several that fit, it is the one the loop gives."""
-    with _blame(found.path, "elements"):
+    with scripts.blame(found.path, "elements"):
         elements = jax.jit(found.elements)(rows)
-    with _blame(found.path, "combine"):
+    with scripts.blame(found.path, "combine"):
         jax.eval_shape(
             lambda x: segmented_scan(found.namespace["combine"], x, np.zeros(_TRIAL, bool)), elements
         )
@@ -218,7 +207,7 @@ def _with_carry_found(found: Recurrence, init: Tree, rows: Tree, want: tuple[Tre
         )
 
     def error(one: Recurrence) -> float:
-        with _blame(found.path, "the scan of its elements"):
+        with scripts.blame(found.path, "the scan of its elements"):
             got = jax.jit(partial(one.scan, method="serial"))(init, rows)
         return checks.error(*(tuple(jax.tree.leaves(result)) for result in (got, want)))
 
@@ -229,19 +218,3 @@ def _entries(elements: Tree, whole: bool) -> tuple[dict[str, Tree], Any]:
     """The entries of a tuple or a dict, or else the whole as one entry, and how to put them together."""
     entries, tree = jax.tree.flatten_with_path(elements, is_leaf=lambda x: whole or x is not elements)
     return {f"element{jax.tree_util.keystr(path)}": entry for path, entry in entries}, tree
-
-
-@contextlib.contextmanager
-def _blame(path: Path, what: str) -> Iterator[None]:
-    """Turn whatever the reader's code raises into one line, with the last line of theirs that ran."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        lines = [
-            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-        ]
-        message = " ".join(
-            str(error).replace(f"{path.parent}{os.sep}", "").split("\nThe error occurred")[0].split()
-        )
-        where = path.name + (f", line {lines[-1]}" if lines else "")
-        raise ValueError(f"{where}: {what} raised {type(error).__name__}: {message[:350]}") from error

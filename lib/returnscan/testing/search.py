@@ -1,0 +1,65 @@
+"""Finding the fewest switches that reproduce a function's results."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from returnscan.testing import rollouts, switches
+from returnscan.testing.comparison import Judge, Trial
+from returnscan.testing.switches import Switch
+
+_TRIALS, _STEPS_OF_A_TRIAL = 4, 4000  # the sample on which each set of switches is tried
+_PATHS = 3  # the number of promising sets that are followed at once
+_MOST_SWITCHES = 8
+Distance = tuple[int, float]  # the number of wrong results, and then the size of their errors
+
+
+def explanation(judge: Judge, trials: Sequence[Trial]) -> list[Switch]:
+    """The switches that account for the function's results, or for as many of them as any set does."""
+    sample = []
+    for plan, rollout, results in trials[:_TRIALS]:
+        columns = slice(max(5, _STEPS_OF_A_TRIAL // len(rollout["rewards"])))
+        sample.append(Trial(plan, rollouts.part(rollout, columns), results[..., columns]))
+
+    def errors(on: Sequence[Switch]) -> np.ndarray:
+        return np.concatenate([judge.in_tolerances(trial, on).ravel() for trial in sample])
+
+    def distance(on: Sequence[Switch]) -> Distance:
+        sizes = errors(on)
+        return int(np.sum(sizes > 1)), float(sizes[sizes > 1].sum())
+
+    candidates = switches.candidates(judge.subject.estimator, judge.subject.takes)
+    found = _descend(distance, candidates, [])
+    if min(found)[0] and {"values", "next_values"} <= judge.subject.takes:
+        # This switch does nothing alone, so no step of the search would lead to it.
+        found = _descend(distance, candidates, [Switch("next_value_from_values")]) | found
+
+    # Coming closer is not enough to name a fault. A switch must account for results exactly, for far more of
+    # them than it spoils, and for more than the few that could match by chance while many are still wrong.
+    on = found[min(found)]
+    for switch in on[::-1]:
+        others = [other for other in on if other != switch]
+        wrong, wrong_without = errors(on) > 1, errors(others) > 1
+        mended, spoilt = np.sum(wrong_without & ~wrong), np.sum(wrong & ~wrong_without)
+        if mended <= 4 * spoilt + 20 * wrong.mean():
+            on = others
+    return sorted(on, key=candidates.index)
+
+
+def _descend(
+    distance: Callable[[Sequence[Switch]], Distance], candidates: Sequence[Switch], start: list[Switch]
+) -> dict[Distance, list[Switch]]:
+    """Add switches one at a time, for as long as that brings their results closer to the function's."""
+    found, paths = {distance(start): start}, [start]
+    for _ in range(_MOST_SWITCHES):
+        best, new = min(found), []
+        for on in ([*path, switch] for path in paths for switch in candidates if switch not in path):
+            if (key := distance(on)) not in found:
+                found[key] = on
+                new.append(key)
+            if key == (0, 0):
+                return found
+        if min(found) == best:
+            break
+        paths = [found[key] for key in sorted(new)[:_PATHS]]
+    return found
