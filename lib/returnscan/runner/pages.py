@@ -17,7 +17,15 @@ from returnscan.runner.prose import Renderer
 
 TEMPLATES = Path(__file__).parent / "templates"
 # The workbook proper, in the order for reading. Every other notebook is an appendix.
-CHAPTERS = ("01_start", "02_operator", "03_verification", "05_timing_curves", "06_family", "16_recurrence")
+CHAPTERS = (
+    "01_start",
+    "02_operator",
+    "03_verification",
+    "18_is_yours_right",
+    "05_timing_curves",
+    "06_family",
+    "16_recurrence",
+)
 _CODE_STYLE = "\n".join(HtmlFormatter(style="default").get_token_style_defs(".highlight"))
 _PRIORITY = ["image/png", "text/markdown", "text/latex", "text/html", "image/svg+xml", "image/jpeg"]
 
@@ -42,7 +50,7 @@ def book(notebooks: dict[str, NotebookNode]) -> str:
 
 def in_reading_order(stems: Iterable[str]) -> list[str]:
     """The chapters, and then the appendices."""
-    return sorted(stems, key=lambda stem: stem not in CHAPTERS)
+    return sorted(stems, key=lambda stem: CHAPTERS.index(stem) if stem in CHAPTERS else len(CHAPTERS))
 
 
 def _part(notebook: NotebookNode, stem: str | None, renderer: Renderer) -> dict[str, Any]:
