@@ -57,6 +57,16 @@ def test_a_loop_that_ignores_its_flags_has_four_faults():
     }
 
 
+def test_a_bootstrap_in_the_reward_without_a_cut_has_two_faults():
+    def mine(rewards, values, next_values, last_value, terminated, truncated, gamma, lam):
+        rewards = rewards + gamma * next_values * (truncated & ~terminated)
+        return reference.gae(
+            rewards, values, last_value=last_value, terminated=terminated, gamma=gamma, lam=lam
+        )
+
+    assert set(audit(mine).faults) == {"crosses_truncation", "bootstraps_from_next_episode"}
+
+
 @pytest.mark.parametrize(
     ("direction", "ends"),
     [

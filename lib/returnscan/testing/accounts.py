@@ -84,6 +84,14 @@ _FAULTS = {
         "It matters if that array is read again, such as to compute the targets afresh in a later epoch.",
         "# Do this first. For a tensor, it is .clone().\n{copies}",
     ),
+    "bootstraps_twice": Account(
+        "On a truncated step it adds the value of the next episode's first state, as well as that of the "
+        "state at which time ran out. It should add only the second.",
+        "It matters at every time limit. If you add the bootstrap to the reward, then treat that step as "
+        "terminated. Otherwise leave the reward as it is.",
+        "{bootstrap}",
+        "bootstraps_from_next_episode",
+    ),
     "bootstraps_from_own_value": Account(
         "It bootstraps a truncated step from the step's own value, `values[t]`. That is an approximation "
         "of the value of the state at which time ran out, which it should use.",

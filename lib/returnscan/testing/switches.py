@@ -28,7 +28,13 @@ def candidates(estimator: str, takes: Set[str]) -> list[Switch]:
         "no_bootstrap_at_truncation": ["last", "not_last"],
         "bootstraps_from_next_episode": ["last", "not_last"],
     }
-    kinds = [*places, "wrong_decay", "bootstraps_from_own_value", "next_value_from_values"]
+    kinds = [
+        *places,
+        "wrong_decay",
+        "bootstraps_twice",
+        "bootstraps_from_own_value",
+        "next_value_from_values",
+    ]
     if "mask" in takes:
         kinds += ["masked_rows_are_steps", "masked_rows_terminate", "masked_rows_truncate"]
     if estimator in WITH_ADVANTAGES:
@@ -116,6 +122,7 @@ def _boundaries(
     replaced: dict[str, tuple[np.ndarray, Any]] = {
         "no_bootstrap_at_truncation": (truncated, 0),
         "bootstraps_from_next_episode": (truncated, next_rows_value),
+        "bootstraps_twice": (truncated, next_values + next_rows_value),
         "bootstraps_from_own_value": (truncated, rollout["values"]),
         "no_bootstrap_at_last_row": (last, 0),
     }
