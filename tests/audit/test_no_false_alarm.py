@@ -89,6 +89,7 @@ def test_float32_arithmetic_behind_a_float64_result_passes_with_a_note():
         (whitened, "are whitened"),
         (partial(whitened, ddof=1), "are whitened"),
         (partial(whitened, axis=0, ddof=1), "are whitened"),
+        (lambda x: whitened(x) + x.mean(), "are whitened"),
         (lambda x: x - x.mean(), "are centred"),
         (lambda x: x / (x.std() + 1e-5), "are whitened"),
     ],
@@ -140,6 +141,15 @@ def test_the_conventions_for_masked_rows_are_notes():
     kept = notes(language_model_gae, axis=1)
     assert "kept as steps" in kept and "whitened" in kept and "padding must be finite" in kept
     assert "A masked row ends its episode" in notes(partial(language_model_gae, cut=True), axis=1)
+
+
+def test_whitening_that_counts_masked_rows_is_a_note():
+    def mine(rewards, values, mask, gamma, lam):
+        return whitened(
+            reference.gae(rewards, values, last_value=0, mask=mask, gamma=gamma, lam=lam).advantages
+        )
+
+    assert "amount of padding" in notes(mine) and "amount of padding" not in notes(language_model_gae, axis=1)
 
 
 def test_leaving_out_truncated_steps_is_a_note_if_their_next_value_is_not_given():

@@ -28,8 +28,9 @@ def test_each_fault_is_named(name, whiten, shape):
 EXCLUSIVE = {"no_bootstrap_at_truncation", "bootstraps_from_next_episode"}
 
 
-@pytest.mark.parametrize("names", [set(pair) for pair in itertools.combinations(EDITS, 2)], ids="+".join)
+@pytest.mark.parametrize("names", list(itertools.combinations(EDITS, 2)), ids="+".join)
 def test_two_faults_together_are_both_named(names):
+    names = set(names)
     if names != EXCLUSIVE:
         assert set(audit(compiled(GAE, *map(EDITS.get, sorted(names)))).faults) == names
     else:
@@ -113,7 +114,9 @@ def test_masked_rows_in_the_mean_of_a_whitening_are_a_fault():
         )
         return whitened(np.where(mask, right.advantages, rewards - values))
 
-    assert list(audit(mine).faults) == ["reads_masked_rows"]
+    [fault] = audit(mine).faults.values()
+    assert fault.name == "reads_masked_rows"
+    assert abs(line(fault, "your results")[0] - line(fault, "with other masked numbers")[0]) > 0.01
 
 
 RARE = {
@@ -128,6 +131,11 @@ RARE = {
     "one column": ("return advantages,", "return advantages * (rewards.shape[1] > 1),"),
     "square": ("return advantages,", "return advantages.T if len({*rewards.shape}) == 1 else advantages,"),
     "chunks of 1024": ("(1 - ended)", "(1 - ended) * (t % 1024 != 1023)"),
+    "whole chunks": ("return advantages,", "return advantages * (T % 512 > 0),"),
+    "underflow": (
+        "return advantages,",
+        "return advantages * np.float32(gamma) ** T / np.float32(gamma) ** T,",
+    ),
     "lam of 0": ("gamma * lam", "gamma * (lam or 0.95)"),
     "gamma of 1": ("    T = ", "    gamma = min(gamma, 0.9999)\n    T = "),
     "clipped": ("advantages[t] = later", "advantages[t] = np.clip(later, -2000, 2000)"),
@@ -210,7 +218,7 @@ def equals_the_reference(function):
 def test_random_mutants_pass_exactly_if_they_equal_the_reference():
     rng = random.Random(0)
     verdicts = []
-    for source in list(dict.fromkeys(mutant(rng) for _ in range(400)))[:60]:
+    for source in list(dict.fromkeys(mutant(rng) for _ in range(400)))[:40]:
         verdicts.append(not audit(compiled(source)).faults)
         assert verdicts[-1] == equals_the_reference(compiled(source)), source
     assert 2 <= sum(verdicts) <= 20

@@ -45,6 +45,10 @@ def test_an_example_for_a_function_of_one_shape_has_that_shape():
         ("gae", "values last_value terminated truncated lam"),
         ("gae", "values terminated truncated lam"),
         ("gae", "values lam"),
+        ("gae", "values last_value terminated truncated mask lam"),
+        ("discounted_return", ""),
+        ("discounted_return", "terminated truncated"),
+        ("discounted_return", "last_value terminated truncated"),
         ("discounted_return", "last_value done"),
         ("discounted_return", "next_values terminated truncated"),
         ("lambda_return", "values last_value done lam"),
@@ -61,14 +65,16 @@ def test_the_corrected_lines_pass_the_audit(estimator, names):
 
     def mended(**given):
         T = len(given["rewards"])
-        given |= {name: np.zeros((T + 1, 3)) for name in ("advantages", "returns", "y", "G")} | {"np": np}
+        given |= {"advantages": np.zeros((T, 3)), "returns": np.zeros((T, 3)), "np": np, "T": T}
+        given["later"] = given["last_value"] if "starts at last_value" in correction else 0
         for steps in range(given.get("n", 1)):
-            given["G_shorter"] = given["G"].copy()
+            shorter = np.roll(given["returns"], -1, axis=0)
             code = correction if steps or "n" not in given else correction.replace("goes_on *", "0 *")
             code = compile(code, "correction", "exec")
             for t in reversed(range(T)):
-                exec(code, given | {"t": t, "T": T})
-        return (given["advantages"][:T], given["returns"][:T]) if has_pair else given["G"][:T]
+                given |= {"t": t, "later": shorter[t]} if "n" in given else {"t": t}
+                exec(code, given)
+        return (given["advantages"], given["returns"]) if has_pair else given["returns"]
 
     assert audit(taking(names, mended), estimator=estimator, shape=(6, 3)).passed
 
@@ -76,7 +82,7 @@ def test_the_corrected_lines_pass_the_audit(estimator, names):
 def test_a_fault_without_a_name_gets_its_wrong_weights():
     [fault] = audit(compiled(GAE, ("gamma * next_value", "next_value"))).faults.values()
     assert (
-        "In row 1 below, `next_values[1] = last_value` has the weight 1, and should have 0.5."
+        "In row 1 below, `next_values[1]`, which is also `last_value`, has the weight 1, and should have 0.5."
         in fault.account
     )
 
@@ -117,10 +123,41 @@ def test_next_step_autoreset_passes_once_the_function_takes_the_mask():
         next_values = np.vstack([values[1:], last_value])
         return loop(rewards, values, next_values, last_value, terminated, truncated, gamma, lam)
 
-    assert "take `mask`" in audit(mine).faults["bootstraps_from_next_episode"].when
-    assert audit(
-        taking("rewards values last_value terminated truncated mask gamma lam", reference.gae)
-    ).passed
+    def with_mask(rewards, values, last_value, terminated, truncated, mask, gamma, lam):
+        return mine(rewards, values, last_value, terminated, truncated, gamma, lam)
+
+    def crossing(rewards, values, last_value, terminated, truncated, mask, gamma, lam):
+        return mine(rewards, values, last_value, terminated, truncated & False, gamma, lam)
+
+    assert "add a parameter `mask`" in audit(mine).faults["bootstraps_from_next_episode"].when
+    assert audit(with_mask).passed and "wrong for padding" in audit(with_mask).notes[0]
+    assert "reads_masked_rows" in audit(crossing).faults
+
+
+def test_a_wrapper_that_keeps_its_own_settings_is_told_so():
+    both = audit(taking(EVERYTHING, lambda **given: loop(**given | {"gamma": 0.99, "lam": 0.95})))
+    assert "not change with `gamma`" in str(both.faults) and "not change with `lam`" in str(both.faults)
+    [fault] = audit(taking(EVERYTHING, lambda **given: loop(**given | {"lam": 0.95}))).faults.values()
+    assert "not change with `lam`" in fault.account and "`gamma`" not in fault.account
+
+
+def test_rounding_behind_a_wider_type_is_suggested_and_the_narrow_type_passes():
+    def narrow(**given):
+        return loop(**given)[0].astype(np.float16)
+
+    [fault] = audit(taking(EVERYTHING, lambda **given: narrow(**given).astype(np.float32))).faults.values()
+    assert "may be rounding" in fault.account and "has the weight" not in fault.account
+    assert audit(taking(EVERYTHING, narrow)).passed
+
+
+@pytest.mark.parametrize("shape", [None, (2048, 2)])
+def test_a_nan_is_reported_as_one(shape):
+    def mine(rewards, done, gamma):
+        weights = np.cumprod(np.vstack([done[0] * 0 + 1, gamma * ~done[:-1]]), axis=0, dtype=np.float32)
+        return np.cumsum((rewards * weights)[::-1], axis=0)[::-1] / weights
+
+    [fault] = audit(mine, estimator="discounted_return", shape=shape).faults.values()
+    assert fault.name == "unexplained" and "gives NaN" in fault.account
 
 
 right = reference.discounted_return
@@ -163,7 +200,7 @@ def test_time_along_the_other_axis_is_suggested():
     ("function", "options", "error", "message"),
     [
         (lambda rewards, values, dones, gamma, lam: 0, {}, TypeError, "'dones'.*terminated, truncated, done"),
-        (lambda rewards, /, values, gamma, lam: 0, {}, TypeError, "'rewards'.*by keyword"),
+        (lambda rewards, /, values, gamma, lam: 0, {}, TypeError, "'rewards'.*only by position"),
         (lambda rewards, values: 0, {}, TypeError, "must also take gamma and lam"),
         (np.zeros(3), {}, TypeError, "the function itself"),
         (loop, {"estimator": "GAE"}, ValueError, "'GAE'.*'gae'"),

@@ -65,7 +65,7 @@ def _coverage(found: Audit) -> str:
     rows = f"{min(lengths):,} to {max(lengths):,}" if min(lengths) < max(lengths) else f"{lengths[0]:,}"
     masks = "" if "mask" in found.subject.takes else "masked rows, "
     return (
-        f"The audit tried {len(lengths)} kinds of rollout, of {rows} rows, with `gamma` from 0.8 to 1. It "
+        f"The audit tried {len(lengths)} kinds of rollout, of {rows} rows, with `gamma` from 0.5 to 1. It "
         f"did not try longer rollouts, {masks}other types of input, or gradients. Faults in collecting a "
         "rollout, such as storing the observation after a reset as the final one, lie outside it."
     )

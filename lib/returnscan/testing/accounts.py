@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from returnscan.testing import corrections
 from returnscan.testing.comparison import Whitening
 from returnscan.testing.subject import WITH_ADVANTAGES, Subject
 
@@ -42,9 +43,7 @@ _FAULTS = {
     "bootstraps_from_next_episode": Account(
         "It bootstraps a truncated step from the first state of the next episode{where}. It should use the "
         "value of the state at which time ran out.",
-        "It matters at every time limit if the environment resets within that step. If it resets on the "
-        "following step, as Gymnasium's vector environments do by default, the next row does hold the right "
-        "value; that row is not a real step, so let the function take `mask` and audit it again.",
+        "It matters at every time limit.",
         "{bootstrap}",
     ),
     "no_bootstrap_at_last_row": Account(
@@ -70,8 +69,9 @@ _FAULTS = {
         "It lets the numbers on a masked row into the result of an unmasked row. It should pass over "
         "masked rows.",
         "It matters where a masked row follows a row with no end flag, as with padding or tool tokens, and "
-        "wherever masked rows enter a mean or a variance.",
-        "# Here t runs over the unmasked rows, and t + 1 is the next of them.\n{recurrence}",
+        "wherever the numbers on masked rows enter a mean or a variance. If your `mask` means 1 - done, take "
+        "`done` instead: here `mask` is false on rows that are not there.",
+        "# Skip each t where mask[t] is false. Below, t + 1 is the next unmasked row.\n{recurrence}",
     ),
     "mixes_columns": Account(
         "It lets one column into another's result. Each column is an environment of its own.",
@@ -133,7 +133,22 @@ WHERE = {
     "sum": " when it cuts the sum",
     "bootstrap": " when it drops the next value",
 }
+WHEN_ONLY = {
+    "last": "It matters when an episode ends in this way on the rollout's last row.",
+    "truncated": "It matters when an episode terminates on the very step at which its time runs out.",
+}
 ONLY_RETURNS = "Only its second result, the returns, is wrong in this way."
+NOT_FINITE = "It gives NaN or infinity, so look for a division by a discount that is 0 or has underflowed."
+PERHAPS_ROUNDING = (
+    "Its errors are small. If a step of it is in float16 or bfloat16, they may be rounding: compute in "
+    "float32, or give the result in that narrow type."
+)
+IGNORES = "Its results do not change with `{name}`. Check that your wrapper passes it on."
+_IF_RESET_FOLLOWS = (
+    " The exception is an environment that resets on the following step, as Gymnasium's vector environments "
+    "do by default, for there the next row does hold the right value. In that case add a parameter `mask`, "
+    "which the function need not read, and the audit will lay out its rollouts in that way."
+)
 HOW_IT_IS_CALLED = (
     "The inputs are NumPy arrays of shape [T, B], in float64 and bool; convert them in your wrapper if "
     "need be. For [B, T], pass `axis=1`. If the function takes only one shape, pass it, as in "
@@ -159,7 +174,10 @@ NOTES = {
     "this call.",
     "no_last_start": "It takes `starts` but not `last_start`, so no episode terminated on the last row.",
     "no_last_value": "It takes neither `next_values` nor `last_value`, so it was expected to bootstrap "
-    "from 0. That is right only if every rollout stops at a termination.",
+    "from 0. It therefore treats a time limit, and the end of the rollout, as a termination.",
+    "only_reset_rows": "It is right where masked rows come only straight after an episode's end, as under "
+    "next-step autoreset, and you must leave those rows out of the loss. It is wrong for padding or a gap "
+    "that follows a row with no end flag, since it does not pass over masked rows.",
     "nan_crosses_episodes": "A NaN crosses into earlier episodes, as it does wherever a sum is cut by "
     "multiplying by 0.",
     "nan_leaves_masked_rows": "A NaN on a masked row reaches unmasked rows, so padding must be finite.",
@@ -175,62 +193,10 @@ def is_fault(kind: str) -> bool:
 
 def account(kind: str, subject: Subject, **details: str) -> Account:
     does, when, correction, name = _FAULTS[kind]
-    return Account(
-        does.format(**details), when, correction.format(**_recurrence(subject), **details), name or kind
-    )
-
-
-def _recurrence(subject: Subject) -> dict[str, str]:
-    """The right recurrence as lines of code, in the names that the function takes."""
-    takes, estimator = subject.takes, subject.estimator
-    if "done" in takes:
-        ended = "done[t]"
-    elif "starts" in takes:
-        ended = f"(starts[t + 1] if t < T - 1 else {'last_start' if 'last_start' in takes else 'False'})"
-    else:
-        ended = " | ".join(f"{name}[t]" for name in ("terminated", "truncated") if name in takes) or "0"
-        ended = f"({ended})" if "|" in ended else ended
-    terminated = ended
-    if "terminated" in takes:
-        terminated = "terminated[t]"
-    elif "truncated" in takes:
-        terminated = f"({ended} & ~truncated[t])"
-
-    bootstrap = [f"bootstrap = (1 - {terminated}) * next_values[t]"]
-    if "next_values" not in takes:
-        after_last = "last_value" if "last_value" in takes else "0"
-        bootstrap = [
-            f"next_value = {'values[t + 1]' if 'values' in takes else 0} if t < T - 1 else {after_last}",
-            f"bootstrap = (1 - {terminated if 'last_value' in takes else ended}) * next_value",
-        ]
-        if "last_value" in takes and "mask" not in takes and terminated != ended:
-            bootstrap = [
-                "# The function must also take next_values: the value after each step, before any reset.",
-                f"bootstrap = (1 - {terminated}) * next_values[t]",
-            ]
-
-    lam = "lam * " if "lam" in takes else ""
-    goes_on = f"goes_on = (1 - {ended}) * (t < T - 1)"
-    if estimator in WITH_ADVANTAGES:
-        bootstrap.append("delta = rewards[t] + gamma * bootstrap - values[t]")
-        total = f"delta + gamma * {lam}goes_on * advantages[t + 1]"
-        if estimator == "vtrace":
-            total = f"np.minimum(1, np.exp(log_ratios[t])) * ({total})"
-        parts = {"bootstrap": bootstrap, "sum": [goes_on, f"advantages[t] = {total}"]}
-        parts["recurrence"] = parts["bootstrap"] + parts["sum"]
-    else:
-        lines, later = [*bootstrap, goes_on], "G[t + 1]"
-        if estimator == "n_step_return":
-            lines.append("# G_shorter is the return over n - 1 steps. For n = 1, goes_on is 0.")
-            later = "G_shorter[t + 1]"
-        lam = "" if estimator == "discounted_return" else lam
-        lines.append(f"G[t] = rewards[t] + gamma * (bootstrap + {lam}goes_on * ({later} - bootstrap))")
-        parts = dict.fromkeys(("bootstrap", "sum", "recurrence"), lines)
-    parts["returns"] = (
-        ["returns[t] = advantages[t] + values[t]  # not whitened"] if subject.outputs == 2 else []
-    )
-    parts["all"] = parts["recurrence"] + parts["returns"]
-    return {name: "\n".join(lines) for name, lines in parts.items()}
+    if kind == "bootstraps_from_next_episode" and "mask" not in subject.takes:
+        when += _IF_RESET_FOLLOWS
+    correction = correction.format(**corrections.parts(subject), **details)
+    return Account(does.format(**details), when, correction, name or kind)
 
 
 def on_whitening(estimator: str, whitenings: Sequence[Whitening | None]) -> list[str]:
@@ -238,6 +204,11 @@ def on_whitening(estimator: str, whitenings: Sequence[Whitening | None]) -> list
     return [
         f"The {name} are {'whitened' if whitening.scaled else 'centred on 0'}"
         f"{' in each column' if whitening.each_column else ''}. They were compared with that undone."
+        + (
+            " Masked rows count in that, so the amount of padding changes them."
+            if whitening.counts_masked
+            else ""
+        )
         for name, whitening in zip(names, whitenings, strict=False)
         if whitening
     ]

@@ -26,6 +26,7 @@ class Trial(NamedTuple):
 class Whitening(NamedTuple):
     each_column: bool
     scaled: bool  # if not, only the mean is taken off
+    counts_masked: bool  # whether masked rows count in the mean or the variance
 
 
 class Judge:
@@ -69,7 +70,8 @@ class Judge:
             if (subject.rows or 3) >= 3:
                 with contextlib.suppress(NoResult), np.errstate(all="ignore"):
                     before, at, after = subject.results(subject.consistent(draft))[0, :, 0]
-                    self._decays[key] = (before - after) / (at - after)  # Whitening does not change this.
+                    ratio = (before - after) / (at - after)  # Whitening does not change this.
+                    self._decays[key] = ratio if np.isfinite(ratio) else self._decays[key]
         return self._decays[key]
 
     def tolerance(self, rollout: Rollout) -> float:
@@ -79,6 +81,7 @@ class Judge:
         # A float64 result may have passed through float32, as `gamma * (1 - done.float())` does in PyTorch.
         return max(EPSILON.get(self.type, 0), 4 * EPSILON["float32"]) * (4 + horizon)
 
+    @np.errstate(all="ignore")
     def errors(
         self, rollout: Rollout, got: np.ndarray, want: np.ndarray, unwhiten: bool = True
     ) -> np.ndarray:
@@ -86,26 +89,40 @@ class Judge:
         mask = rollout["mask"]
         numbers = (want[:, mask], rollout["rewards"], rollout["values"], rollout["next_values"])
         largest = max(np.max(np.abs(x), where=np.isfinite(x), initial=1e-30) for x in numbers)
-        with np.errstate(all="ignore"):
-            errors = np.abs((self.unwhitened(rollout, got, want) if unwhiten else got) - want) / largest
-        return np.where(mask, np.fmin(errors, 1000), 0)
+        same = (got == want) | (np.isnan(got) & np.isnan(want))
+        if unwhiten and any(self.whitening):
+            # Undoing a whitening stretches the results, and their rounding with them.
+            stretched = np.abs(got * self._stretch(rollout, got, want))[:, mask]
+            largest = np.max(stretched, where=stretched < 1000 * largest, initial=largest)
+            got = self.unwhitened(rollout, got, want)
+            same = np.isnan(got) & np.isnan(want)
+        return np.where(mask & ~same, np.fmin(np.abs(got - want) / largest, 1000), 0)
 
     def wrong(self, rollout: Rollout, got: np.ndarray, want: np.ndarray, unwhiten: bool = True) -> np.ndarray:
         return self.errors(rollout, got, want, unwhiten) > self.tolerance(rollout)
 
+    @np.errstate(all="ignore")
     def unwhitened(self, rollout: Rollout, got: np.ndarray, want: np.ndarray) -> np.ndarray:
         """The results, with any whitened output moved to the mean and the spread that it should have."""
-        got, mask = got.copy(), rollout["mask"]
+        got, mask = got * self._stretch(rollout, got, want), rollout["mask"]
         for output, whitening in enumerate(self.whitening):
             if whitening:
                 groups = self._groups(rollout, whitening.each_column)
-                mean, spread = _moments(got[output], mask, groups)
+                mean, _ = _moments(got[output], mask, groups)
                 right_mean, right_spread = _moments(want[output], mask, groups)
-                with np.errstate(all="ignore"):
-                    moved = (got[output] - mean) * (right_spread / spread if whitening.scaled else 1)
                 # Whitening has no meaning for numbers that are all the same, such as a single one.
-                got[output] = right_mean + np.where(right_spread > 1e-12, moved, 0)
+                got[output] = right_mean + np.where(right_spread <= 1e-12, 0, got[output] - mean)
         return got
+
+    def _stretch(self, rollout: Rollout, got: np.ndarray, want: np.ndarray) -> np.ndarray:
+        """For each output and column, the factor that undoes a division by the standard deviation."""
+        factors = np.ones_like(got[:, :1])
+        for output, whitening in enumerate(self.whitening):
+            if whitening and whitening.scaled:
+                groups = self._groups(rollout, whitening.each_column)
+                has, should = (_moments(x[output], rollout["mask"], groups)[1] for x in (got, want))
+                factors[output] = should / has
+        return factors
 
     def _groups(self, rollout: Rollout, each_column: bool) -> np.ndarray:
         """For each column, the number of the group that it is whitened with."""
@@ -116,18 +133,21 @@ class Judge:
         """Whitening is recognised by the mean and spread of the results, whether these are right or not."""
         slack = max(0.02, 4 * EPSILON.get(self.type, 0))
         for each_column in True, False:
-            centred, scaled = [], []
+            plain: list[tuple[np.bool_, np.bool_]] = []
+            masked: list[tuple[np.bool_, np.bool_]] = []
             for plan, rollout, results in trials:
                 x, mask = results[output], rollout["mask"]
                 groups = self._groups(rollout, each_column)
-                count = len(x) * np.sum(groups == 0)
-                if count > 2 and plan.scale >= 1 and not plan.zeros and mask.all() and np.isfinite(x).all():
+                count = np.bincount(groups, mask.sum(axis=0)).min()
+                if count > 2 and plan.scale >= 1 and not plan.zeros and np.isfinite(x[mask]).all():
                     mean, spread = _moments(x, mask, groups)
-                    centred.append(np.all(np.abs(mean) < slack * spread))
+                    is_centred = np.all(np.abs(mean) < slack * spread)
                     # The variance may have been divided by the count, or by one less.
-                    scaled.append(np.all((np.sqrt(1 - 1 / count) - slack < spread) & (spread < 1 + slack)))
-            if len(centred) > 1 and (all(centred) or all(scaled)):
-                return Whitening(each_column and self.subject.width != 1, all(scaled))
+                    is_scaled = np.all((np.sqrt(1 - 1 / count) - slack < spread) & (spread < 1 + slack))
+                    (plain if mask.all() else masked).append((is_centred, is_scaled))
+            if len(plain) > 1 and (always := np.all(plain, axis=0)).any():
+                counts_masked = not all(np.array(one)[always].all() for one in masked)
+                return Whitening(each_column and self.subject.width != 1, bool(always[1]), counts_masked)
         return None
 
 

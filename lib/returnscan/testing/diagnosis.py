@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -54,22 +54,33 @@ class Audit:
 
         # A leak has no switch. Once one is found, the other faults are sought on rollouts that cannot leak.
         wrong = judge.wrong_trials(trials)
-        masked = [trial for trial in trials if not trial.rollout["mask"].all()]
+        is_exact, only_reset_rows = not wrong, False
+        reads = self._leak(leaks.from_masked_rows, _masked(trials))
+        if reads:
+            trials = list(self._trials(masks=False))
+            if rollouts.has_reset_rows(self.subject.takes) and not self._leak(
+                leaks.from_masked_rows, _masked(trials)
+            ):
+                reads, only_reset_rows = None, True
+            else:
+                self._report_masked_leak(reads)
+            wrong = judge.wrong_trials(trials)
         smallest = sorted(wrong[2:], key=lambda trial: trial.results.size)
-        reads = self._report_leak("reads_masked_rows", leaks.from_masked_rows, masked[:3])
-        mixes = self._report_leak("mixes_columns", leaks.from_other_columns, wrong[:2] + smallest[:3])
-        if reads or mixes:
-            trials = list(self._trials(masks=not reads, width=1 if mixes else None))
+        mixes = self._leak(leaks.from_other_columns, wrong[:2] + smallest[:3])
+        if mixes:
+            self._add("mixes_columns", self._leak_example(leaks.from_other_columns, mixes))
+            trials = list(self._trials(masks=not (reads or only_reset_rows), width=1))
             wrong = judge.wrong_trials(trials)
 
-        on = search.explanation(judge, trials) if wrong else []
+        still_mixes = mixes and (self.subject.width or 1) > 1
+        on = search.explanation(judge, trials) if wrong and not still_mixes else []
         harmless = [switch for switch in on if not accounts.is_fault(switch.kind)]
         for switch in (switch for switch in on if switch not in harmless):
             self._report_switch(switch, on, harmless, trials)
         remaining = judge.wrong_trials(trials, on) if on else wrong
         if remaining and not (reads or mixes):
             self._report_unexplained(remaining, on, harmless)
-        self._note(harmless, is_exact=not wrong)
+        self._note(harmless, is_exact, only_reset_rows)
 
     def _add(self, kind: str, example: Example, does: str = "", when: str = "", **details: str) -> None:
         """Of two faults that have the same public name, the first is reported."""
@@ -114,20 +125,30 @@ class Audit:
         copies = "\n".join(f"{name} = {name}.copy()" for name in names)
         self._add("changes_inputs", example, names=" and ".join(f"`{name}`" for name in names), copies=copies)
 
-    def _report_leak(
-        self, kind: str, check: Callable[[Judge, Rollout], np.ndarray], trials: Sequence[Trial]
-    ) -> bool:
-        leak = functools.partial(check, self.judge)
-        known = next((trial.rollout for trial in trials if leak(trial.rollout).any()), None)
-        if known is None:
-            return False
+    def _leak(self, check: leaks.Check, trials: Sequence[Trial]) -> Rollout | None:
+        return next((trial.rollout for trial in trials if check(self.judge, trial.rollout).any()), None)
 
+    def _leak_example(self, check: leaks.Check, known: Rollout) -> Example:
         def shows(rollout: Rollout) -> np.ndarray:
             wrong = self.judge.wrong(rollout, self.subject.results(rollout), self.judge.expected(rollout))
-            return leak(rollout) & wrong
+            return check(self.judge, rollout) & wrong
 
-        self._add(kind, self._compared(examples.simplest(self.subject, shows, known)))
-        return True
+        return self._compared(examples.simplest(self.subject, shows, known))
+
+    def _report_masked_leak(self, known: Rollout) -> None:
+        judge, subject = self.judge, self.subject
+        if not any(judge.whitening):
+            self._add("reads_masked_rows", self._leak_example(leaks.from_masked_rows, known))
+            return
+        # Undoing the whitening could undo the leak, so this example compares the function with itself.
+        rollout = examples.simplest(subject, functools.partial(leaks.from_masked_rows, judge), known)
+        other = subject.consistent(rollouts.altered(rollout, ~rollout["mask"]))
+        example = examples.compared(judge, rollout, subject.results(rollout), subject.results(other))
+        labels = "your results", "with other masked numbers"
+        self._add(
+            "reads_masked_rows",
+            example._replace(answers=dict(zip(labels, example.answers.values(), strict=True))),
+        )
 
     def _report_switch(
         self, switch: Switch, on: Sequence[Switch], harmless: Sequence[Switch], trials: Sequence[Trial]
@@ -144,6 +165,8 @@ class Audit:
         self._add(
             switch.kind,
             examples.compared(judge, rollout, got, judge.expected(rollout, harmless), ", unwhitened"),
+            does=" ".join(self._ignored_settings(trials)) if switch.kind == "wrong_decay" else "",
+            when=accounts.WHEN_ONLY.get(switch.where, ""),
             where=accounts.WHERE[switch.where],
             direction="late" if switch.shift > 0 else "early",
             decay=examples.number(round(judge.decay(rollout), 5)),
@@ -160,20 +183,39 @@ class Audit:
 
         rollout = examples.smallest(subject, wrong, trials[0].rollout)
         example = self._compared(rollout, harmless)
-        sentences = []
+        sentences = self._ignored_settings(trials)
+        errors = [judge.errors(x, results, judge.expected(x, on)) for _, x, results in trials]
         if subject.outputs == 2 and all(judge.in_tolerances(trial, on)[0].max() <= 1 for trial in trials):
             sentences.append(accounts.ONLY_RETURNS)
-        if rollout["width"] == 1 and rollout["rewards"].size <= 4 and not any(judge.whitening):
+        if not all(np.isfinite(np.ma.filled(x, 0)).all() for x in example.answers.values()):
+            sentences.append(accounts.NOT_FINITE)
+        elif len(trials) > len(self.trials) / 2 and 0 < np.median(list(map(np.max, errors))) < 0.01:
+            sentences.append(accounts.PERHAPS_ROUNDING)
+        elif rollout["width"] == 1 and rollout["rewards"].size <= 4 and not any(judge.whitening):
             with contextlib.suppress(NoResult):
                 sentences += examples.wrong_weights(judge, example, harmless)
         when = accounts.when_unexplained([trial.plan.description for trial in trials], len(self.trials))
         self._add("unexplained", example, " ".join(sentences), when)
 
-    def _note(self, harmless: Sequence[Switch], is_exact: bool) -> None:
+    def _ignored_settings(self, trials: Sequence[Trial]) -> list[str]:
+        """A sentence for each setting that changes the definition's results, but not the function's."""
+        judge, (_, rollout, results), sentences = self.judge, trials[0], []
+        for name in (name for name in rollouts.SETTINGS if name in self.subject.takes):
+            other = rollout | {name: rollout[name] + 1 if name == "n" else rollout[name] / 2}
+            with contextlib.suppress(NoResult):
+                matters = judge.wrong(
+                    rollout, judge.expected(other), judge.expected(rollout), unwhiten=False
+                ).any()
+                if matters and np.array_equal(self.subject.results(other), results):
+                    sentences.append(accounts.IGNORES.format(name=name))
+        return sentences
+
+    def _note(self, harmless: Sequence[Switch], is_exact: bool, only_reset_rows: bool) -> None:
         judge, subject, takes = self.judge, self.subject, self.subject.takes
         samples = self.trials[1:3]
         has_flags = bool(takes & {"terminated", "truncated", "done", "starts"})
         applies = {switch.kind: switch.kind in accounts.NOTES for switch in harmless} | {
+            "only_reset_rows": only_reset_rows,
             "no_flags": not has_flags,
             "no_time_limits": has_flags and not rollouts.tells_time_limits(takes),
             "no_last_start": "starts" in takes and not takes & {"terminated", "done", "last_start"},
@@ -189,3 +231,8 @@ class Audit:
         self.notes += dict.fromkeys(
             accounts.NOTES[kind].format(type=judge.type) for kind in applies if applies[kind]
         )
+
+
+def _masked(trials: Sequence[Trial]) -> list[Trial]:
+    """A few of the trials that have masked rows."""
+    return [trial for trial in trials if not trial.rollout["mask"].all()][:3]

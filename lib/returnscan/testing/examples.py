@@ -149,8 +149,9 @@ def wrong_weights(judge: Judge, example: Example, harmless: Sequence[Switch]) ->
         ]
         has, should = (both(other) - before) / step
         if changed and abs(has - should) > 20 * judge.tolerance(rollout):
+            also = f", which is also `{changed[1]}`," if changed[1:] else ""
             sentences.append(
-                f"In row {example.row + offset} below, `{' = '.join(changed)}` has the weight "
+                f"In row {example.row + offset} below, `{changed[0]}`{also} has the weight "
                 f"{number(round(has, 5))}, and should have {number(should)}."
             )
     return sentences

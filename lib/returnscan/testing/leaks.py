@@ -1,6 +1,7 @@
 """Whether results depend on numbers that they should not. A check changes them and calls again."""
 
 import contextlib
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,6 +9,8 @@ from returnscan.testing import rollouts
 from returnscan.testing.comparison import Judge
 from returnscan.testing.rollouts import Rollout
 from returnscan.testing.subject import NoResult, Subject
+
+Check = Callable[[Judge, Rollout], np.ndarray]  # gives the results that changed, as [outputs, T, B]
 
 
 def from_masked_rows(judge: Judge, rollout: Rollout) -> np.ndarray:

@@ -37,7 +37,7 @@ PLANS = (
     Plan("short episodes", gamma=0.8, lam=0.9, n=4),
     Plan("short episodes", gamma=0.95, ends=0.2, masked=0.3),
     Plan("three rows", 3, 125, lam=0.6, n=2, masked=0.2),
-    Plan("two rows", 2, 25, masked=0.2),
+    Plan("two rows", 2, 25, gamma=0.5, masked=0.2),
     Plan("one row", 1, 5),
     Plan("one column", 12, 1, n=5, calls=4),
     Plan("as many rows as columns", 5, 5, calls=2),
@@ -49,15 +49,20 @@ PLANS = (
     Plan("numbers in the thousands", scale=1000),
     Plan("numbers in the thousandths", scale=0.001),
     Plan("rewards and values that are often 0", zeros=0.6, masked=0.1),
-    Plan("episodes of dozens of rows", 130, 8, gamma=0.99, lam=0.95, n=10, ends=0.03, masked=0.05),
-    Plan("episodes of hundreds of rows", 700, 2, gamma=0.999, lam=0.998, n=130, ends=0.004, masked=0.05),
-    Plan("episodes of hundreds of rows", 700, 2, gamma=0.995, lam=0.99, n=40, ends=0),
+    Plan("episodes of dozens of rows", 128, 8, gamma=0.99, lam=0.95, n=10, ends=0.03, masked=0.05),
+    Plan("episodes of hundreds of rows", 400, 3, gamma=0.999, lam=0.998, n=130, ends=0.005, masked=0.05),
+    Plan("episodes of hundreds of rows", 1024, 1, gamma=0.9, lam=0.95, n=40, ends=0),
     Plan("episodes of hundreds of rows", 1100, 1, gamma=1.0, lam=1.0, n=70, ends=0),
 )
 
 
 def tells_time_limits(takes: Set[str]) -> bool:
     return "truncated" in takes or {"terminated", "done"} <= takes
+
+
+def has_reset_rows(takes: Set[str]) -> bool:
+    """Whether a function can find a truncated step's next value only on the masked row that follows."""
+    return {"mask", "values"} <= takes and "next_values" not in takes and tells_time_limits(takes)
 
 
 def next_rows(mask: np.ndarray) -> np.ndarray:
@@ -88,7 +93,7 @@ def consistent(draft: Rollout, takes: Set[str]) -> Rollout:
     bootstraps = bool(takes & {"next_values", "last_value"})
     final_values, last_value = draft["next_values"] * bootstraps, draft["last_value"] * bootstraps
 
-    if {"mask", "values"} <= takes and "next_values" not in takes:
+    if has_reset_rows(takes):
         # As under next-step autoreset, a masked row holds the value of the state at which time ran out.
         truncated &= ~row_before(truncated)
         mask &= ~row_before(truncated)

@@ -1,5 +1,6 @@
 """Finding the fewest switches that reproduce a function's results."""
 
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -29,10 +30,18 @@ def explanation(judge: Judge, trials: Sequence[Trial]) -> list[Switch]:
         return int(np.sum(sizes > 1)), float(sizes[sizes > 1].sum())
 
     candidates = switches.candidates(judge.subject.estimator, judge.subject.takes)
-    found = _descend(distance, candidates, [])
-    if min(found)[0] and {"values", "next_values"} <= judge.subject.takes:
-        # This switch does nothing alone, so no step of the search would lead to it.
-        found = _descend(distance, candidates, [Switch("next_value_from_values")]) | found
+    # A shift can imitate other faults in part, so the first search does without. The switch that chooses
+    # between `values` and `next_values` does nothing alone, so no step would lead to it.
+    unshifted = [switch for switch in candidates if not switch.shift]
+    has_choice = {"values", "next_values"} <= judge.subject.takes
+    starts = [[], [Switch("next_value_from_values")]] if has_choice else [[]]
+    # Under whitening, hardly any result is right until the last switch is found.
+    patience = _MOST_SWITCHES if any(judge.whitening) else 2
+    found: dict[Distance, list[Switch]] = {}
+    for allowed, start in itertools.product((unshifted, candidates), starts):
+        found = _descend(distance, allowed, start, patience) | found
+        if (0, 0) in found:
+            break
 
     # Coming closer is not enough to name a fault. A switch must account for results exactly, for far more of
     # them than it spoils, and for more than the few that could match by chance while many are still wrong.
@@ -47,9 +56,15 @@ def explanation(judge: Judge, trials: Sequence[Trial]) -> list[Switch]:
 
 
 def _descend(
-    distance: Callable[[Sequence[Switch]], Distance], candidates: Sequence[Switch], start: list[Switch]
+    distance: Callable[[Sequence[Switch]], Distance],
+    candidates: Sequence[Switch],
+    start: list[Switch],
+    patience: int,
 ) -> dict[Distance, list[Switch]]:
-    """Add switches one at a time, for as long as that brings their results closer to the function's."""
+    """Add switches one at a time, for as long as that brings their results closer to the function's.
+
+    It gives up after `patience` steps that leave as many results wrong as before.
+    """
     found, paths = {distance(start): start}, [start]
     for _ in range(_MOST_SWITCHES):
         best, new = min(found), []
@@ -59,7 +74,9 @@ def _descend(
                 new.append(key)
             if key == (0, 0):
                 return found
-        if min(found) == best:
+        if min(found)[0] == best[0]:
+            patience -= 1
+        if min(found) == best or not patience:
             break
         paths = [found[key] for key in sorted(new)[:_PATHS]]
     return found

@@ -140,7 +140,9 @@ def _parameters(function: Callable[..., Any], estimator: str) -> frozenset[str]:
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        if name in PARAMETERS and parameter.kind != parameter.POSITIONAL_ONLY:
+        if name in PARAMETERS and parameter.kind == parameter.POSITIONAL_ONLY:
+            raise TypeError(f"audit passes {name!r} by keyword, but the function takes it only by position")
+        if name in PARAMETERS:
             defaults[name] = parameter.default
         elif parameter.default is parameter.empty:
             raise TypeError(
