@@ -22,7 +22,6 @@ import returnscan as rs
 from returnscan import workbook as wb
 from returnscan.workbook.peers import jobs, measure, targets
 from returnscan.workbook.peers.jobs import GAMMA, LAM, LIMIT, OURS
-from returnscan.workbook.timing import harness
 
 SHAPES = [[2048, 64], [128, 4096], [256, 8192], [16384, 16], [65536], [1000000], [5000000]]
 AGAINST_RLAX = ["gae", "gae gradient", "vtrace", "retrace", "gae by serial"]
@@ -84,7 +83,7 @@ def elementwise(x: Inputs, length: int, outputs: int) -> Any:
     return [sum(arrays[1:], arrays[0]), arrays[0] - arrays[-1]][:outputs]
 
 
-def race(job: str, shape: str, **_: Any) -> harness.Race:
+def race(job: str, shape: str, **_: Any) -> wb.Race:
     size = json.loads(shape)
     known = paths(size)
     function, inputs = known[job]
@@ -93,10 +92,8 @@ def race(job: str, shape: str, **_: Any) -> harness.Race:
     baselines = {LIMIT: (limit, inputs)}
     if job in ("last_value", "packed and masked"):
         baselines[PLAIN] = known[PLAIN]
-    contenders = {
-        name: harness.Contender(jobs.jitted(name, *work).call, None) for name, work in baselines.items()
-    }
-    return harness.Race({OURS: jobs.jitted(OURS, function, inputs).call} | contenders, expected)
+    contenders = {name: wb.Contender(jobs.jitted(name, *work).call, None) for name, work in baselines.items()}
+    return wb.Race({OURS: jobs.jitted(OURS, function, inputs).call} | contenders, expected)
 
 
 def ratios(samples: pd.DataFrame, over: str, under: str) -> pd.DataFrame:

@@ -18,7 +18,8 @@ pytestmark = pytest.mark.skipif(
 
 SHAPE = (3, 4, 50, 2, 5)  # with time in the middle
 FLAGS = ("terminated", "truncated", "mask")
-FUSED = [name for name in ESTIMATORS if name != "n_step_window"]
+WITHOUT_A_FORM = ["n_step_window"]
+FUSED = [name for name in ESTIMATORS if name not in WITHOUT_A_FORM]
 
 
 def run_in_one_pass(function, inputs):

@@ -52,8 +52,13 @@ def test_the_curves_draw_device_time_where_a_file_has_it(home):
             rows = [[*row, None if "serial" in row else 1234e-6] for row in table.rows]
             tables[i] = table._replace(columns=[*table.columns, "device_seconds"], rows=rows)
     timing_file.write(home / "data/timings/mock.json", Configuration("gpu", "Mock card"), tables)
+    # The notebook for a new device gives a file with this table alone.
+    gae_alone = [table for table in tables if table.name == "gae"]
+    timing_file.write(home / "data/timings/hosted.json", Configuration("gpu", "Hosted card"), gae_alone)
 
     source = places.shipped() / "notebooks/05_timing_curves.ipynb"
-    shown = str(execution.outputs(execution.execute(source, {}, places.current()._replace(output=home))))
+    notebook = execution.execute(source, {"describe": "hosted"}, places.current()._replace(output=home))
+    shown = str(execution.outputs(notebook))
+    assert "The loop has not been timed on Hosted card" in shown
     assert "1,234.0" in shown and "No timing file has device times" not in shown
     assert list(home.rglob("device_time.png"))

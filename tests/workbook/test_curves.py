@@ -1,9 +1,12 @@
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from returnscan.machine import device
 from returnscan.workbook import curves
+from returnscan.workbook.context import places
 
 
 def test_crossovers_on_differing_grids():
@@ -41,6 +44,15 @@ def test_the_spread_is_the_range_of_few_samples_and_drops_the_tails_of_many():
 def test_speedup_compares_within_a_cell():
     samples = pd.DataFrame({"n": [1, 1, 2, 2, 3], "method": list("ababb"), "seconds": [4, 2, 3, 6, 1]})
     assert curves.speedup(samples, "a", ["n"]).speedup.tolist() == [1, 2, 1, 0.5]
+    assert curves.speedup(samples[:0], "a", ["n"]).groupby("n").speedup.median().empty
+
+
+def test_real_devices_of_a_table_without_its_processors(home):
+    shutil.copytree(places.shipped() / "data/timings", home / "data/timings", dirs_exist_ok=True)
+    samples = curves.load("gae")
+    chosen = curves.real_devices(samples)
+    assert 1 < chosen.device.nunique() < samples.device.nunique()
+    assert curves.real_devices(samples[["device", "seconds"]]).equals(chosen[["device", "seconds"]])
 
 
 def test_the_device_to_describe():

@@ -35,7 +35,9 @@ def load(name: str) -> pd.DataFrame:
 
 def real_devices(samples: pd.DataFrame) -> pd.DataFrame:
     """Of a loaded grid, each piece of hardware once: its strongest configuration, committed if possible."""
-    strongest = samples.drop_duplicates("processor")["device"]
+    # A table that an earlier release saved, or some columns of one, names its processor only in the label.
+    in_label = samples["device"].str.replace(r"(, \d+ cores?,| \(| \[).*", "", regex=True)
+    strongest = samples["device"][~samples.get("processor", in_label).duplicated()]
     return samples[samples["device"].isin(strongest)]
 
 

@@ -23,7 +23,7 @@ def leader(samples: pd.DataFrame, by: str = "method") -> Any:
 def speedup(samples: pd.DataFrame, over: str, cell: list[str]) -> pd.DataFrame:
     """The samples with `speedup`: the median time of the method `over` in that cell, divided by theirs."""
     base = samples[samples["method"] == over].groupby(cell)["seconds"].median().rename("base")
-    joined = samples.join(base, on=cell, how="inner")
+    joined = samples.join(base, on=cell).dropna(subset="base")
     return joined.assign(speedup=joined["base"] / joined["seconds"]).drop(columns="base")
 
 
