@@ -72,16 +72,19 @@ def test_a_bootstrap_in_the_reward_without_a_cut_has_two_faults():
     ("direction", "ends"),
     [
         ("late", lambda done, starts: starts),
+        ("late", lambda done, starts: np.vstack([np.zeros_like(done[0]), done[:-1]])),
+        ("early", lambda done, starts: np.roll(done, -1, axis=0)),
         ("early", lambda done, starts: np.vstack([done[1:], done[-1]])),
         ("early", lambda done, starts: np.vstack([done[1:], np.zeros_like(done[0])])),
     ],
 )
-def test_the_direction_of_a_shift_is_named(direction, ends):
+@pytest.mark.parametrize("shape", [None, (32, 8), (33, 8), (200, 8)])
+def test_the_direction_of_a_shift_is_named(direction, ends, shape):
     def mine(rewards, values, last_value, done, starts, gamma, lam):
         flags = ends(done, starts)
         return reference.gae(rewards, values, last_value=last_value, terminated=flags, gamma=gamma, lam=lam)
 
-    [fault] = audit(mine).faults.values()
+    [fault] = audit(mine, shape=shape).faults.values()
     assert fault.name == "flags_shifted" and f"one row {direction}." in fault.account
 
 

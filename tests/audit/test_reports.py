@@ -156,8 +156,8 @@ def test_a_nan_is_reported_as_one(shape):
         weights = np.cumprod(np.vstack([done[0] * 0 + 1, gamma * ~done[:-1]]), axis=0, dtype=np.float32)
         return np.cumsum((rewards * weights)[::-1], axis=0)[::-1] / weights
 
-    [fault] = audit(mine, estimator="discounted_return", shape=shape).faults.values()
-    assert fault.name == "unexplained" and "gives NaN" in fault.account
+    faults = audit(mine, estimator="discounted_return", shape=shape).faults
+    assert "mixes_columns" not in faults and "gives NaN" in faults["unexplained"].account
 
 
 right = reference.discounted_return

@@ -14,7 +14,7 @@ from returnscan.testing.subject import EPSILON, NoResult, Subject
 from returnscan.testing.switches import Switch
 
 # The reference's loops are too slow for a larger rollout. The tests hold the NumPy version equal to them.
-_MOST_FOR_REFERENCE = 5000
+_MOST_FOR_REFERENCE = 2000
 
 
 class Trial(NamedTuple):

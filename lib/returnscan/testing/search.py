@@ -9,7 +9,7 @@ from returnscan.testing import rollouts, switches
 from returnscan.testing.comparison import Judge, Trial
 from returnscan.testing.switches import Switch
 
-_TRIALS, _STEPS_OF_A_TRIAL = 4, 4000  # the sample on which each set of switches is tried
+_TRIALS, _ROWS, _COLUMNS = 4, 32, 125  # the sample on which each set of switches is tried
 _PATHS = 3  # the number of promising sets that are followed at once
 _MOST_SWITCHES = 8
 Distance = tuple[int, float]  # the number of wrong results, and then the size of their errors
@@ -17,12 +17,14 @@ Distance = tuple[int, float]  # the number of wrong results, and then the size o
 
 def explanation(judge: Judge, trials: Sequence[Trial]) -> list[Switch]:
     """The switches that account for the function's results, or for as many of them as any set does."""
-    sample = []
-    for plan, rollout, results in trials[:_TRIALS]:
-        columns = slice(max(5, _STEPS_OF_A_TRIAL // len(rollout["rewards"])))
-        sample.append(Trial(plan, rollouts.part(rollout, columns), results[..., columns]))
+    # A result depends only on later rows, so the end of a long rollout can stand for the whole.
+    trials = trials[:_TRIALS]
+    ends = [
+        Trial(plan, rollouts.part(rollout, slice(_COLUMNS), -_ROWS), results[:, -_ROWS:, :_COLUMNS])
+        for plan, rollout, results in trials
+    ]
 
-    def errors(on: Sequence[Switch]) -> np.ndarray:
+    def errors(on: Sequence[Switch], sample: Sequence[Trial] = ends) -> np.ndarray:
         return np.concatenate([judge.in_tolerances(trial, on).ravel() for trial in sample])
 
     def distance(on: Sequence[Switch]) -> Distance:
@@ -52,6 +54,14 @@ def explanation(judge: Judge, trials: Sequence[Trial]) -> list[Switch]:
         mended, spoilt = np.sum(wrong_without & ~wrong), np.sum(wrong & ~wrong_without)
         if mended <= 4 * spoilt + 20 * wrong.mean():
             on = others
+
+    # How a shift fills its missing flag shows only on whole rollouts.
+    for place, switch in enumerate(on):
+        if switch.shift:
+            alike = (other for other in candidates if other._replace(edge=switch.edge) == switch)
+            on[place] = min(
+                alike, key=lambda other: np.sum(errors([*on[:place], other, *on[place + 1 :]], trials) > 1)
+            )
     return sorted(on, key=candidates.index)
 
 
