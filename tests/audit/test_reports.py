@@ -59,7 +59,7 @@ def test_an_example_for_a_function_of_one_shape_has_that_shape():
 def test_the_corrected_lines_pass_the_audit(estimator, names):
     names, has_pair = f"rewards gamma {names}", estimator in ("gae", "vtrace")
     wrong = taking(names, lambda rewards, **_: (rewards + 1, rewards) if has_pair else rewards + 1)
-    correction = audit(wrong, estimator=estimator).faults["unexplained"].correction
+    correction = audit(wrong, estimator=estimator, shape=(6, 3)).faults["unexplained"].correction
     if "must also take next_values" in correction:
         names += " next_values"
 

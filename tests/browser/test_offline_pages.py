@@ -93,7 +93,7 @@ def test_a_page_defines_its_terms_and_writes_numbers_as_people_do(page, stem):
 def test_the_book_holds_every_page_and_its_links_stay_in_it(page):
     page.goto((HTML / "workbook.html").as_uri())
     parts = page.eval_on_selector_all("article", "all => all.map(part => part.id)")
-    assert parts[:6] == list(pages.CHAPTERS) and sorted(parts) == STEMS
+    assert parts[: len(pages.CHAPTERS)] == list(pages.CHAPTERS) and sorted(parts) == STEMS
     ids = page.eval_on_selector_all("[id]", "all => all.map(element => element.id)")
     links = page.eval_on_selector_all("a[href]", "all => all.map(a => a.getAttribute('href'))")
     inner = [unquote(link) for link in links if not link.startswith(("https://", "data:"))]
