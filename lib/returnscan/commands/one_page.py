@@ -18,10 +18,14 @@ def check_output(output: Path, given: Path) -> None:
         raise ValueError(f"--output is {output}; it must name an .html file")
 
 
-def executed(source: Path, values: dict[str, Any], record: places.Run) -> NotebookNode:
-    """The notebook, run without keeping its files. A failure is its reason alone, with no cell number."""
+def executed(
+    source: Path, values: dict[str, Any], record: places.Run
+) -> tuple[NotebookNode, dict[Path, bytes]]:
+    """The notebook after a run, and the files that it made. A failure is its reason, with no cell number."""
     with tempfile.TemporaryDirectory() as staging:
         try:
-            return execution.execute(source, values, record._replace(output=Path(staging)))
+            notebook = execution.execute(source, values, record._replace(output=Path(staging)))
         except execution.NotebookError as error:
             raise ValueError(error.reason) from None
+        made = (path for path in Path(staging).rglob("*") if path.is_file())
+        return notebook, {path.relative_to(staging): path.read_bytes() for path in made}

@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     overrides = {name: value for name, value in given.items() if value is not None}
     [(source, values)] = parameters.plan(parameters.notebooks(["15_report"]), "quick", overrides).items()
     values |= {"command_line": True} if "command_line" in values else {}  # An older copy lacks it.
-    notebook = one_page.executed(source, values, places.current()._replace(timeout=CELL_TIMEOUT))
+    notebook, _ = one_page.executed(source, values, places.current()._replace(timeout=CELL_TIMEOUT))
     # The page is for sharing, so it names the file but not the folders above it.
     notebook.cells = [c for c in notebook.cells if "injected-parameters" not in c.metadata.get("tags", [])]
     footer = notebook.metadata["returnscan"]["parameters"]

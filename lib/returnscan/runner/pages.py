@@ -84,9 +84,16 @@ def title(notebook: NotebookNode) -> str:
     return next(iter(re.findall(r"(?m)^# +(.+)", prose)), "")
 
 
+def is_answer(output: NotebookNode) -> bool:
+    return str(output.get("metadata", {}).get("returnscan", {}).get("role")).split()[0] == "answer"
+
+
+def answer(notebook: NotebookNode) -> str:
+    """The notebook's whole answer, as Markdown."""
+    return next((output.data["text/markdown"] for output in filter(is_answer, outputs(notebook))), "")
+
+
 def finding(notebook: NotebookNode) -> str:
     """The first sentence of the notebook's answer, as Markdown."""
-    answers = (o for o in outputs(notebook) if o.get("metadata", {}).get("returnscan") == {"role": "answer"})
-    answer = next((output.data["text/markdown"] for output in answers), "")
-    sentence = re.match(r"(?s).*?(?:[.!?]\**(?=\s+[^a-z\s(])|(?=\n\n)|$)", answer.strip())
+    sentence = re.match(r"(?s).*?(?:[.!?]\**(?=\s+[^a-z\s(])|(?=\n\n)|$)", answer(notebook).strip())
     return " ".join(sentence[0].split()).replace("**", "") if sentence else ""

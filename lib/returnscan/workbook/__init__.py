@@ -12,7 +12,8 @@ from returnscan.workbook.drawing.styles import COLOURS, PALETTE
 from returnscan.workbook.paper import in_column, subplots
 from returnscan.workbook.startup import require, start
 from returnscan.workbook.study.associativity import Associativity, check_associativity
-from returnscan.workbook.study.comparison import compare, timing_curves
+from returnscan.workbook.study.comparison import compare
+from returnscan.workbook.study.speed import timing_curves
 from returnscan.workbook.timing.harness import Contender, Race, time_calls
 from returnscan.workbook.timing.schedule import benchmark
 from returnscan.workbook.timing.store import stored, timings

@@ -1,6 +1,7 @@
 """Prose that holds computed numbers."""
 
 import math
+from collections.abc import Iterable
 
 from returnscan.workbook.context import shell
 
@@ -20,6 +21,12 @@ def number(value: float, digits: int = 2) -> str:
     return factor + power
 
 
+def listed(words: Iterable[str]) -> str:
+    """Words as a sentence lists them: "a, b and c"."""
+    *first, last = words
+    return f"{', '.join(first)} and {last}" if first else last
+
+
 def say(markdown: str) -> None:
     """Display prose that holds computed numbers."""
     shell.markdown(markdown, "prose")
@@ -28,10 +35,11 @@ def say(markdown: str) -> None:
 def answer(markdown: str, *, failed: bool = False) -> None:
     """Display the closing answer. Its first sentence is the notebook's finding on the index page.
 
-    `failed` says that the reader's own code did not pass, which `returnscan study` gives as its exit status.
+    `failed` says that the reader's own code did not pass, which a page shows in another colour and
+    `returnscan study` gives as its exit status.
     """
     if failed:
         shell.report(faults=[markdown])
-    shell.markdown(markdown, "answer")
+    shell.markdown(markdown, "answer failed" if failed else "answer")
     for warning in shell.disturbed.values():
         shell.markdown(warning, "warning")

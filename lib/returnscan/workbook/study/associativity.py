@@ -34,6 +34,14 @@ class Associativity(NamedTuple):
         return self.account
 
 
+class Examination(NamedTuple):
+    """An `Associativity`, with what its proof assumes and the proof itself, if there is one."""
+
+    associativity: Associativity
+    provisos: tuple[str, ...] = ()
+    proof: Any = None
+
+
 def check_associativity(combine: Combine, elements: Tree, *, seed: int = 0) -> Associativity:
     """Whether `combine(combine(x, y), z)` is `combine(x, combine(y, z))`.
 
@@ -41,8 +49,12 @@ def check_associativity(combine: Combine, elements: Tree, *, seed: int = 0) -> A
     of their combinations are tried in float64, and one that fails is made smaller. If none fails, SymPy
     is asked for a proof, for which a leaf that is never negative here may be taken never to be.
     """
-    from returnscan.workbook.study import proof
+    jax.clear_caches()  # JAX would reuse its trace of a function whose helper has been edited since.
+    return examine(combine, elements, seed).associativity
 
+
+def examine(combine: Combine, elements: Tree, seed: int = 0) -> Examination:
+    """`check_associativity`, with the details of its proof."""
     given, tree = jax.tree.flatten(elements, is_leaf=lambda x: isinstance(x, list) and np.isscalar(x[0]))
     leaves = [np.asarray(leaf) for leaf in given]
     leaves = [
@@ -79,6 +91,10 @@ def check_associativity(combine: Combine, elements: Tree, *, seed: int = 0) -> A
         )
         rows = random.integers(len(leaves[0]), size=(_TRIPLES, 3))
         rows[_TRIPLES // 2 :] = random.integers(len(leaves[0]) + _TRIPLES, size=(_TRIPLES // 2, 3))
+        # A fault may need a rare element, so each leaf's least and greatest are in many of the triples.
+        flat = [np.nan_to_num(x.real + 0.0).reshape(len(x), -1) for x in leaves if x.size]
+        extremes = [row for x in flat for row in (x.min(1).argmin(), x.max(1).argmax())] or [0]
+        rows = np.where(random.random(rows.shape) < 0.1, random.choice(extremes, rows.shape), rows)
         triples = [np.concatenate([x, pair])[rows] for x, pair in zip(leaves, pairs, strict=True)]
         judged, failed = _judge(triples, *bracketings(triples))
         if failed.any():
@@ -97,37 +113,60 @@ def check_associativity(combine: Combine, elements: Tree, *, seed: int = 0) -> A
                 f"combine(combine(x, y), z) = {written(left)}\n"
                 f"combine(x, combine(y, z)) = {written(right)}\n```"
             )
-            return Associativity("refuted", account, (built(x), built(y), built(z)))
+            return Examination(Associativity("refuted", account, (built(x), built(y), built(z))))
         if not judged.any():
             raise ValueError(
                 "combine gives a NaN for every triple of these elements, so nothing can be compared"
             )
 
-        names = [
-            f"`element{jax.tree_util.keystr(path)}`" for path, _ in jax.tree.leaves_with_path(built(leaves))
-        ]
-        reasons = []
-        for assumed in dict.fromkeys([(), *((i,) for i in nonnegative), tuple(nonnegative)]):
-            try:
-                cases = proof.prove(combine, built([leaf[:1] for leaf in leaves]), assumed)
-            except proof.Unproved as reason:
-                reasons.append(reason)
-                continue
-            except proof.TooLong:
-                reasons.append(proof.Unproved("the algebra grew too long"))
-                break
-            account = "**Proved.** SymPy brings both bracketings to one form, in exact arithmetic"
-            if cases > 1:
-                account += f", in all {cases} cases of the flags"
-            if assumed:
-                signs = " and ".join(f"{names[i]} ≥ 0" for i in assumed)
-                account += f", provided that {signs}. That is so in these elements, and `combine` keeps it so"
-            return Associativity("proved", account + ".")
-    return Associativity(
-        "tested",
-        f"**Tested, not proved:** {reasons[0]}. The bracketings agree in float64 on {judged.sum():,} "
-        "triples of these elements and their combinations. Other elements may still fail.",
+        return _attempt_proof(combine, built(leaves), nonnegative, int(judged.sum()))
+
+
+def _attempt_proof(combine: Combine, elements: Tree, nonnegative: list[int], tried: int) -> Examination:
+    """A proof that assumes as little as it can, for an operator that `tried` triples did not refute."""
+    from returnscan.workbook.study import proof
+
+    paths, leaves = zip(*jax.tree.leaves_with_path(elements), strict=True)
+    keys = [getattr(path[0], "key", None) if len(path) == 1 else None for path in paths]
+    names = [
+        f"`{key or 'element' + jax.tree_util.keystr(path)}`" for key, path in zip(keys, paths, strict=True)
+    ]
+    signed = [i for i, x in enumerate(leaves) if x.dtype.kind in "fi" and i not in nonnegative]
+    # Each attempt names the leaves that are taken to be nonnegative, and those whose two signs are tried.
+    attempts: list[tuple[tuple[int, ...], tuple[int, ...]]] = [((), ()), *(((i,), ()) for i in nonnegative)]
+    attempts += [(tuple(nonnegative), ()), *(((), (i,)) for i in signed)]
+    reasons = []
+    for assumed, split in dict.fromkeys(attempts):
+        try:
+            found = proof.prove(combine, jax.tree.map(lambda x: x[:1], elements), assumed, split)
+        except proof.Unproved as reason:
+            reasons.append(str(reason))
+            continue
+        except proof.TooLong:
+            reasons.append("the algebra grew too long")
+            break
+        account = "**Proved.** SymPy brings both bracketings to one form, in exact arithmetic"
+        if found.is_by_matrices:
+            account += " and for matrices of any size"
+        if found.cases > 1:
+            kinds = ["the flags"] if any(x.dtype == bool for x in leaves) else []
+            kinds += [f"the signs of {names[i]}" for i in split]
+            account += f", in all {found.cases} cases of {' and '.join(kinds)}"
+        provisos = [f"{names[i]} ≥ 0" for i in assumed]
+        if provisos:
+            account += f", provided that {' and '.join(provisos)}. That is so in these elements, and "
+            account += "`combine` keeps it so"
+        if not all(np.isfinite(x).all() for x in leaves):
+            account += (
+                ". The proof is about finite numbers, so the elements that hold others were only tested"
+            )
+            provisos.append("the elements are finite (some of these are not, and were only tested)")
+        return Examination(Associativity("proved", account + "."), tuple(provisos), found)
+    account = (
+        f"**Tested, not proved:** {reasons[0]}. The bracketings agree in float64 on {tried:,} "
+        "triples of these elements and their combinations. Other elements may still fail."
     )
+    return Examination(Associativity("tested", account))
 
 
 def _judge(

@@ -7,7 +7,7 @@ import operator
 import sys
 from collections.abc import Callable, Collection, Iterator
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -15,16 +15,16 @@ import sympy
 
 from returnscan.loops.traced_function import Instruction, TracedFunction
 from returnscan.scan.operator import Combine, Tree
+from returnscan.workbook.study import notation
+from returnscan.workbook.study.normal_form import Max, Min, normal_form
 
-ARITHMETIC: dict[str, Callable[..., Any]] = {
-    **{"add": operator.add, "add_any": operator.add, "sub": operator.sub, "mul": operator.mul},
-    **{"div": operator.truediv, "neg": operator.neg, "square": lambda x: x**2, "pow": operator.pow},
-    **{"max": sympy.Max, "min": sympy.Min, "abs": sympy.Abs, "sqrt": sympy.sqrt, "tanh": sympy.tanh},
-    **{"exp": sympy.exp, "log": sympy.log, "sin": sympy.sin, "cos": sympy.cos},
+ARITHMETIC: dict[str, Callable[..., Any]] = notation.ARITHMETIC | {
+    "max": Max,
+    "min": Min,
     "custom_jvp_call:logaddexp": lambda x, y: sympy.log(sympy.exp(x) + sympy.exp(y)),
-    "custom_jvp_call:relu": lambda x: sympy.Max(x, 0),
+    "custom_jvp_call:relu": lambda x: Max(x, 0),
 }
-_REDUCTIONS = {"reduce_sum": operator.add, "reduce_max": sympy.Max, "reduce_min": sympy.Min}
+_REDUCTIONS = {"reduce_sum": operator.add, "reduce_max": Max, "reduce_min": Min}
 # Operations that only pick elements, each with the slice of its operands that they are picked from.
 _PICKS = dict.fromkeys(["broadcast_in_dim", "concatenate", "copy", "pad", "reshape", "rev"], slice(None))
 _PICKS |= dict.fromkeys(["slice", "split", "squeeze", "stack", "transpose", "unstack"], slice(None))
@@ -62,12 +62,29 @@ def _limited() -> Iterator[None]:
         sys.settrace(debugger)
 
 
+class Proof(NamedTuple):
+    """How many cases were shown. `common_form` is what both bracketings give for each leaf in the first case.
+
+    It is empty if the proof went through the entries of an array one by one.
+    """
+
+    cases: int
+    common_form: list[Any]
+    is_by_matrices: bool = False
+
+
 @_limited()
-def prove(combine: Combine, element: Tree, nonnegative: Collection[int] = ()) -> int:
-    """Show that both bracketings agree, for stacks of one row like `element`, and count the cases of flags.
+def prove(
+    combine: Combine, element: Tree, nonnegative: Collection[int] = (), either_sign: Collection[int] = ()
+) -> Proof:
+    """Show that both bracketings agree, for stacks of one row like `element`.
 
     The leaves at the positions in `nonnegative` are taken to be so, which `combine` must be shown to keep.
+    Each value of a flag is a case of its own, and so is each sign of the leaves in `either_sign`. In the
+    common form, the leaf at position 0 of the third element is the symbol `0:3`.
     """
+    if proof := _by_matrices(combine, element):
+        return proof
     program, leaves = TracedFunction(combine, element, element), jax.tree.leaves(element)
     # Where nothing mixes the entries of an array, one entry stands for them all.
     one_for_all = all(
@@ -75,36 +92,80 @@ def prove(combine: Combine, element: Tree, nonnegative: Collection[int] = ()) ->
         for op in program.instructions
     )
     shapes = [() if one_for_all else leaf.shape for leaf in leaves]
+    if either_sign and not one_for_all:
+        raise Unproved("there are too many signs to try")
     flags = sum(math.prod(shape) for shape, leaf in zip(shapes, leaves, strict=True) if leaf.dtype == bool)
+    choices = 3 * (flags + len(either_sign))
 
     def combined(earlier: list[Any], later: list[Any]) -> list[Any]:
         return program.evaluate(
             program.outputs, dict(zip(program.inputs, earlier + later, strict=True)), _run
         )
 
-    def unknown(position: int, bits: Any) -> np.ndarray:
-        leaf, shape = leaves[position], shapes[position]
-        kind = {
-            "nonnegative"
-            if position in nonnegative
-            else "complex"
-            if leaf.dtype.kind == "c"
-            else "real": True
-        }
-        entries = [next(bits) if leaf.dtype == bool else sympy.Dummy(**kind) for _ in range(math.prod(shape))]
-        return np.broadcast_to(np.reshape(entries, shape), leaf.shape)
+    def entry(position: int, number: int, bits: Iterator[bool]) -> Any:
+        name, kind = f"{position}:{number}", leaves[position].dtype.kind
+        if kind == "b":
+            return next(bits)
+        if position in either_sign:
+            return (-1 if next(bits) else 1) * sympy.Dummy(name, nonnegative=True)
+        if position in nonnegative:
+            return sympy.Dummy(name, nonnegative=True)
+        return sympy.Dummy(name, complex=True) if kind == "c" else sympy.Dummy(name, real=True)
 
-    for case in range(8**flags):
-        bits = (digit == "1" for digit in f"{case:b}".zfill(3 * flags))
-        x, y, z = ([unknown(position, bits) for position in range(len(leaves))] for _ in range(3))
+    def unknown(position: int, number: int, bits: Iterator[bool]) -> np.ndarray:
+        entries = [entry(position, number, bits) for _ in range(math.prod(shapes[position]))]
+        return np.reshape(entries, shapes[position])
+
+    def spread(values: list[np.ndarray]) -> list[np.ndarray]:
+        return [np.broadcast_to(x, leaf.shape) for x, leaf in zip(values, leaves, strict=True)]
+
+    common_form = []
+    for case in range(2**choices):
+        bits = (digit == "1" for digit in f"{case:b}".zfill(choices))
+        x, y, z = (spread([unknown(i, number, bits) for i in range(len(leaves))]) for number in (1, 2, 3))
         pair = combined(x, y)
         if not all(entry.is_nonnegative for i in nonnegative for entry in _symbolic(pair[i]).flat):
             raise Unproved("`combine` may not keep the signs that the proof needs")
         for left, right in zip(combined(pair, z), combined(x, combined(y, z)), strict=True):
             for one, other in set(np.broadcast(_symbolic(left), _symbolic(right))):
-                if sympy.cancel(_flattened(one) - _flattened(other)) != 0:
+                form, other_form = normal_form(one), normal_form(other)
+                if form != other_form and sympy.cancel(form - other_form) != 0:
                     raise Unproved("SymPy did not bring the two bracketings to one form")
-    return 8**flags
+            if one_for_all and case == 0:
+                common_form.append(form)
+    return Proof(2**choices, common_form)
+
+
+def _by_matrices(combine: Combine, element: Tree) -> Proof | None:
+    """A proof in which each leaf is one matrix, if `combine` only adds and multiplies whole matrices."""
+    stack = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, *x.shape[1:]), x.dtype), element)
+    program = TracedFunction(combine, stack, stack)
+
+    def is_product(op: Instruction) -> bool:
+        rank = op.outputs[0].type.ndim
+        batch = tuple(range(rank - 2))
+        usual = (((rank - 1,), (rank - 2,)), (batch, batch))
+        return op.name == "dot_general" and rank > 2 and op.params["dimension_numbers"] == usual
+
+    def is_sum(op: Instruction) -> bool:
+        return op.name in ("add", "sub", "neg") and len({x.type.shape for x in op.inputs}) == 1
+
+    def run(op: Instruction, operands: list[Any]) -> list[Any]:
+        return [operands[0] * operands[1] if op.name == "dot_general" else ARITHMETIC[op.name](*operands)]
+
+    def combined(earlier: list[Any], later: list[Any]) -> list[Any]:
+        return program.evaluate(program.outputs, dict(zip(program.inputs, earlier + later, strict=True)), run)
+
+    ops, count = program.instructions, len(program.outputs)
+    if not any(map(is_product, ops)) or not all(is_product(op) or is_sum(op) for op in ops):
+        return None
+    x, y, z = (
+        [sympy.Dummy(f"{i}:{number}", commutative=False) for i in range(count)] for number in (1, 2, 3)
+    )
+    left, right = (
+        [*map(sympy.expand, side)] for side in (combined(combined(x, y), z), combined(x, combined(y, z)))
+    )
+    return Proof(1, left, is_by_matrices=True) if left == right else None
 
 
 def _source_shape(op: Instruction) -> tuple[int, ...]:
@@ -157,16 +218,3 @@ def _product(left: np.ndarray, right: np.ndarray, dimensions: Any) -> np.ndarray
     ours, theirs = list(range(left.ndim)), [shared.get(i, left.ndim + i) for i in range(right.ndim)]
     free = [i for i in ours + theirs if i not in shared.values()]
     return np.einsum(left, ours, right, theirs, [*left_batch, *free])
-
-
-def _flattened(expression: Any) -> Any:
-    """The expression expanded, with sums and nonnegative factors taken inside each maximum and minimum."""
-    if not expression.has(sympy.Max, sympy.Min):
-        return sympy.expand(expression)
-    parts = [_flattened(part) for part in expression.args]
-    for i, part in enumerate(parts):
-        if isinstance(part, sympy.Max | sympy.Min) and (expression.is_Add or expression.is_Mul):
-            rest = expression.func(*parts[:i], *parts[i + 1 :])
-            if expression.is_Add or rest.is_nonnegative:
-                return part.func(*(_flattened(expression.func(rest, option)) for option in part.args))
-    return expression.func(*parts)

@@ -1,0 +1,257 @@
+"""The steps of a study of a reader's loop. Each shows its results, and gives a `Finding` for the verdict."""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from returnscan.arrays.jax_versions import enable_x64
+from returnscan.machine import scripts
+from returnscan.workbook import diagrams
+from returnscan.workbook.context import places, shell
+from returnscan.workbook.drawing.prose import answer, listed, number, say
+from returnscan.workbook.recurrence import LOOP, Recurrence
+from returnscan.workbook.study import (
+    account,
+    associativity,
+    document,
+    paper_files,
+    paper_names,
+    speed,
+    verification,
+)
+from returnscan.workbook.study.comparison import positions_of_numbers
+from returnscan.workbook.timing import statistics
+
+__all__ = ["Finding", "compose", "conclude", "derive", "follow_nan", "prove", "race", "verify"]
+
+
+class Finding(NamedTuple):
+    """What a step found, in whole sentences, whether that fails the study, and the `details` behind it."""
+
+    text: str
+    failed: bool = False
+    details: Any = None
+
+
+def derive(recurrence: Recurrence) -> None:
+    """Show what each row does to the carry."""
+    if recurrence.obstacle:
+        say(f"`affine_scan` cannot run this step: {recurrence.obstacle}.")
+    say(document.markdown(account.elements(recurrence)))
+
+
+def compose(recurrence: Recurrence) -> None:
+    """Show two steps composed, and the source of a derived operator."""
+    say(document.markdown(account.operator(recurrence)))
+    if recurrence.derived_source:
+        say(
+            f"This is the source that is proved, checked and timed below.\n\n```python\n{recurrence.derived_source}```"
+        )
+
+
+def prove(recurrence: Recurrence) -> Finding:
+    """Prove, test or refute each operator, on the elements of all the study's lengths together."""
+    with scripts.blame(recurrence.path, "the test of its operator"), enable_x64():
+        scans = zip(*map(recurrence.operators, recurrence.lengths), strict=True)
+        examinations = [_examine(by_length) for by_length in scans]
+    say(document.markdown(account.proof(recurrence, examinations)))
+
+    verdicts = {one.associativity.verdict for one in examinations}
+    if "refuted" in verdicts:
+        text = "The operator is not associative on the example's elements, so a parallel scan can give wrong numbers."
+        return Finding(text, True, examinations)
+    text = "The operator is proved associative"
+    if "tested" in verdicts:
+        text = "The operator is associative in a test, but that is not proved"
+    if provisos := list(dict.fromkeys(proviso for one in examinations for proviso in one.provisos)):
+        text += f", provided that {listed(provisos)}"
+    text += "."
+    if assumed := [f"`{line}`" for stage in recurrence.stages for line in stage.assumptions]:
+        text += f" Its derivation assumes {listed(assumed)}, which holds on every row that was checked."
+    return Finding(text, False, examinations)
+
+
+def _examine(by_length: Sequence[tuple[Any, Any]]) -> associativity.Examination:
+    """The worst result for one operator. Elements can be pooled only if their other axes are alike."""
+    pools: dict[str, list[Any]] = {}
+    for _, elements in by_length:
+        pools.setdefault(str(jax.tree.map(lambda x: x.shape[1:], elements)), []).append(elements)
+    pooled = (jax.tree.map(lambda *parts: np.concatenate(parts), *pool) for pool in pools.values())
+    found = (associativity.examine(by_length[0][0], elements) for elements in pooled)
+    return min(
+        found,
+        key=lambda x: (["refuted", "tested", "proved"].index(x.associativity.verdict), -len(x.provisos)),
+    )
+
+
+def verify(recurrence: Recurrence) -> Finding:
+    """Compare each method with the loop in float64, in values and gradients, at every length."""
+    checks = pd.DataFrame(verification.checks(recurrence))
+    worst = checks.groupby("method", sort=False)[["values", "gradients"]].max()
+    faults = checks[checks["fault"] != ""].drop_duplicates("method").set_index("method")
+    shown = worst.map(_error).set_axis(["largest error in values", "largest error in gradients"], axis=1)
+    shown["matches the loop"] = [
+        f"no, on {faults.length[x]:,} rows" if x in faults.index else "yes" for x in worst.index
+    ]
+    diagrams.table(shown)
+
+    if len(faults):
+        first = faults.iloc[0]
+        verb = "does" if len(faults) == 1 else "do"
+        text = f"{listed(f'`{x}`' for x in faults.index)} {verb} not give the loop's numbers. "
+        text += f"With `{first.name}` on {first.length:,} rows, {first.fault}."
+        if (
+            "serial" in faults.index
+            and not faults.has_right_values["serial"]
+            and "elements" in recurrence.namespace
+        ):
+            text += (
+                " The serial method moves no brackets, so the elements do not describe the step. Check that "
+                "`resets` marks every row that drops the carry, and that `combine` takes its operands in the "
+                "order of time, also when the loop runs in reverse."
+            )
+    else:
+        text = f"All {len(worst)} methods match the loop in float64 on {_rows(recurrence.lengths)}, in values and "
+        text += f"gradients, to {number(max(worst.max(axis=None), 1e-16), 1)} of the largest value."
+    if checks["has_ties"].any():
+        text += (
+            " The gradients were compared on slightly moved inputs. On the exact ones they differ, as they do "
+            "where two operands of a maximum or a minimum tie and there is no one gradient."
+        )
+    if recurrence.too_long:
+        text += f" Its matrices would fill the memory on {_rows(recurrence.too_long)}, so that was not run."
+    say(text)
+    return Finding(text, len(faults) > 0, checks)
+
+
+def _error(share: float) -> str:
+    return "none" if share == 0 else "another shape or NaN" if share == np.inf else number(share, 1)
+
+
+def _rows(lengths: Any) -> str:
+    return f"{listed(f'{length:,}' for length in lengths)} rows"
+
+
+def follow_nan(recurrence: Recurrence) -> Finding:
+    """See whether a NaN gets from one episode into another, on the shortest example that has a cut."""
+    crosses: dict[str, bool] = next(filter(None, map(recurrence.nan_crosses, recurrence.lengths)), {})
+    if not crosses:
+        text = "The example has no cut with floats before it, so no NaN could be followed across one."
+    elif crosses[LOOP]:
+        text = (
+            "**A NaN crosses from one episode into another**, because the loop multiplies its carry by 0 where it "
+            "should select, and `0 * nan` is `nan`. For each part `y` of the carry, write "
+            "`jnp.where(done, 0, y)` in place of `(1 - done) * y`."
+        )
+    elif any(crosses.values()):
+        text = "**A NaN crosses from one episode into another** in the scan, though not in your loop. "
+        if "elements" in recurrence.namespace:
+            text += "Mark the rows that drop the carry in `resets(rows)`."
+        else:
+            text += "A scan starts afresh only where a row drops every part of the carry that it holds."
+    else:
+        text = "A NaN stays in its own episode."
+    say(text)
+    return Finding(text, False, crosses)
+
+
+def race(
+    recurrence: Recurrence, proof: Finding, match: Finding, lengths: Sequence[int], repeats: int
+) -> Finding:
+    """Time the loop and each method that gave its numbers, forward and with the gradient."""
+    lengths = [length for length in lengths if length not in recurrence.too_long] or recurrence.lengths
+    is_right = match.details.groupby("method", sort=False)["has_right_values"].all()
+    methods = [name for name in is_right.index[is_right] if name == "serial" or not proof.failed]
+    if not methods:
+        say(text := "No method gave the loop's numbers, so none was timed.")
+        return Finding(text)
+    loops: dict[str, Any] = {LOOP: recurrence.loop}
+    if jax.default_backend() != "cpu":  # There, unrolling saves launches. On a CPU it only costs.
+        loops[f"{LOOP}, unrolled"] = partial(recurrence.loop, unroll=16)
+    contenders = loops | {name: recurrence.contenders()[name] for name in methods}
+    has_floats = bool(positions_of_numbers(jax.tree.leaves(recurrence.example(2))))
+    table = "study_" + re.sub(r"\W", "_", recurrence.path.stem)
+    samples = speed.timing_curves(
+        table, contenders, recurrence.example, lengths, repeats, with_gradient=has_floats
+    )
+
+    counted = samples[samples["agrees"]]
+    jobs = counted.groupby("computes", sort=False) if has_floats else [(speed.VALUES, counted)]
+    standings = {str(job): statistics.standings(own, list(loops), "length") for job, own in jobs}
+    standings = {job: one for job, one in standings.items() if len(one)}
+    if standings:
+        diagrams.table(
+            pd.concat({job: _shown(one, loops) for job, one in standings.items()}, names=["computes"])
+        )
+    sentences = [_on_speed(job, one, loops) for job, one in standings.items()]
+    if len(drifted := samples[~samples["agrees"]]):
+        sentences.append(
+            f"**In the type that was timed, {listed(f'`{x}`' for x in drifted['method'].unique())} and the loop "
+            f"differ by more than 0.1%** on {_rows(sorted(set(drifted['length'])))}. They agree in float64, so "
+            "rounding or overflow is the cause. Those timings are not counted."
+        )
+    return Finding(" ".join(sentences), False, samples)
+
+
+def _shown(standings: pd.DataFrame, loops: dict[str, Any]) -> pd.DataFrame:
+    columns = {
+        "your loop (µs)": (standings["seconds"] * 1e6).map("{:,.0f}".format),
+        "fastest method": standings["rival"],
+        "its speed against the loop": standings["speedup"].map(lambda x: f"{number(x)} times"),
+        "faster": [
+            "your loop" if x in loops else "the scan" if x else "neither" for x in standings["leader"]
+        ],
+    }
+    return pd.DataFrame(columns).rename("{:,}".format).rename_axis("rows")
+
+
+def _on_speed(job: str, standings: pd.DataFrame, loops: dict[str, Any]) -> str:
+    won, lost = (
+        standings[standings["leader"] == standings["rival"]],
+        standings[standings["leader"].isin(loops)],
+    )
+    clauses = []
+    if len(lost):
+        clauses.append(
+            f"**your loop is faster** on {_rows(lost.index)}, by up to {1 / lost['speedup'].min():.1f} times"
+        )
+    if len(won):
+        best: Any = won.loc[won["speedup"].idxmax()]
+        clauses.append(
+            f"the scan is faster on {_rows(won.index)}, by up to {best.speedup:.1f} times with `{best.rival}`"
+        )
+    if len(tied := standings[standings["leader"] == ""]):
+        clauses.append(f"neither is clearly faster on {_rows(tied.index)}")
+    return f"{'For the values alone' if job == speed.VALUES else 'With the gradient'}, {'; '.join(clauses)}."
+
+
+def conclude(
+    recurrence: Recurrence, proof: Finding, match: Finding, on_nan: Finding, timing: Finding
+) -> None:
+    """Show the verdict. If the loop passed, write the files for a paper to build/studies/NAME_paper."""
+    name, failed = f"`{recurrence.path.name}`", proof.failed or match.failed
+    if failed:
+        headline = f"**Failed: the parallel scan of {name} cannot be trusted.**"
+    elif recurrence.is_affine:
+        headline = f"**Passed: the loop in {name} runs as `affine_scan`.**"
+    else:
+        whose = "an operator derived from its step" if recurrence.stages else "the file's own operator"
+        headline = f"**Passed: the loop in {name} runs as `segmented_scan`, with {whose}.**"
+    findings = sorted([proof, match], key=lambda one: not one.failed) + [on_nan, timing]
+    answer("\n\n".join([headline, *(one.text for one in findings)]), failed=failed)
+
+    folder = places.current().output / paper_names.FOLDER / f"{recurrence.path.stem}_paper"
+    contents = {} if failed else paper_files.contents(recurrence, proof.details, timing.details)
+    for file in paper_names.ALL:
+        if file in contents:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / file).write_bytes(contents[file])
+        else:
+            (folder / file).unlink(missing_ok=True)
+    if contents and shell.is_live():
+        shell.remark(f"The files for a paper are in `build/{paper_names.FOLDER}/{folder.name}`.")

@@ -1,0 +1,190 @@
+"""A traced program as formulas in the reader's names, and formulas as LaTeX. A symbol is a whole array."""
+
+import operator
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import sympy
+from sympy.printing.latex import LatexPrinter
+
+from returnscan.loops.traced_function import Instruction, TracedFunction
+from returnscan.scan.operator import Tree
+from returnscan.workbook.study.variable_names import NamedProgram
+
+ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **{"add": operator.add, "add_any": operator.add, "sub": operator.sub, "mul": operator.mul},
+    **{"div": operator.truediv, "neg": operator.neg, "square": lambda x: x**2, "pow": operator.pow},
+    **{"abs": sympy.Abs, "sqrt": sympy.sqrt, "tanh": sympy.tanh},
+    **{"exp": sympy.exp, "log": sympy.log, "sin": sympy.sin, "cos": sympy.cos},
+}
+_UNSEEN = {"branch_input", "broadcast_in_dim", "convert_element_type", "copy", "device_put", "reshape"}
+_UNSEEN |= {"squeeze", "stop_gradient"}
+_SIGNS = {"gt": ">", "ge": r"\ge", "lt": "<", "le": r"\le", "eq": "=", "ne": r"\ne", "or": r"\lor"}
+_CASES = r"\left(\begin{cases} %s & \text{if } %s \\ %s & \text{otherwise} \end{cases}\right)"
+
+_CAPITALS = ["Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Phi", "Psi", "Omega"]
+_LETTERS = [*map(str.lower, _CAPITALS), "alpha", "beta", "epsilon", "zeta", "eta", "kappa", "mu", "nu", "rho"]
+_LETTERS += ["tau", "chi"]
+_GREEK = {spelt: f"\\{name}" for name in _LETTERS for spelt in (name, name.upper())}
+_GREEK |= {name: f"\\{name}" for name in _CAPITALS}
+_GREEK |= {x: r"\lambda" for name in ("lam", "lmbda", "lambda_", "lamda") for x in (name, name.upper())}
+_GREEK |= {"eps": r"\epsilon", "EPS": r"\epsilon"}
+
+
+def written(named: NamedProgram, derive: Callable[..., Tree], *arguments: Tree) -> Tree:
+    """`derive(function, *arguments)` as formulas, where `function` is the named program."""
+    program, constants = named.program, list(named.constants)
+
+    def run(values: list[Any], *given: Tree) -> Tree:
+        def function(*operands: Tree) -> Tree:
+            known = zip([*constants, *program.inputs], [*values, *jax.tree.leaves(operands)], strict=True)
+            results = program.evaluate(program.outputs, dict(known))
+            return jax.tree.unflatten(jax.tree.structure(program.result), results)
+
+        return derive(function, *given)
+
+    derived = TracedFunction(run, [x.type for x in constants], *arguments)
+    names = [*(one.name for one in named.constants.values()), *(named.names[x] for x in program.inputs)]
+    symbols = dict(zip(derived.inputs, map(sympy.Symbol, names), strict=True))
+    results = derived.evaluate(derived.outputs, symbols, write)
+    return jax.tree.unflatten(jax.tree.structure(derived.result), results)
+
+
+class _Notation(sympy.Function):
+    """Operands set into a LaTeX template, which is the name of the first argument."""
+
+
+def _notation(template: str, *operands: Any) -> Any:
+    return _Notation(sympy.Symbol(template), *operands)
+
+
+def call(name: str, *operands: Any) -> Any:
+    """A function by its name, about which SymPy is to assume nothing."""
+    spelt = f"\\{name}" if name in ("max", "min") else _upright(name)
+    return _notation(rf"{spelt}\left({', '.join(['%s'] * len(operands))}\right)", *operands)
+
+
+def write(op: Instruction, operands: list[Any]) -> list[Any]:
+    """The formulas for an operation's results."""
+    name, kind = op.name.rpartition(":")[2], op.outputs[0].type.dtype
+    if name == "constant":
+        values: Any = np.unique(np.asarray(op.run()[0], kind)) if isinstance(kind, np.dtype) else []
+        if len(values) != 1:
+            return [sympy.Symbol("constants")]
+        number = values[0].item()
+        is_whole = np.isreal(number) and abs(number) < 2**31 and number.real % 1 == 0
+        return [sympy.Integer(int(number.real)) if is_whole else sympy.sympify(_shortest(values[0]))]
+    if name in _UNSEEN or (name == "clamp" and kind == np.int32):  # `switch` clamps its index
+        return [operands[1 if name in ("branch_input", "clamp") else 0]]
+    if op.name in ARITHMETIC and (name != "div" or kind.kind not in "iu"):
+        return [ARITHMETIC[name](*operands)]
+    match name, operands:
+        case "relu", [x]:
+            return [call("max", x, 0)]
+        case "clamp", [low, x, high]:
+            return [call("clip", x, low, high)]
+        case "integer_pow", [x]:
+            return [x ** op.params["y"]]
+        case "not", [x]:
+            return [1 - x]
+        case "and", [x, y]:
+            return [x * y]
+        case "ne", [x, sympy.S.Zero] if x.is_Symbol:
+            return [x]  # a flag, as it is read by `where`
+        case "select_n", [which, otherwise, chosen]:
+            return [_select(which, otherwise, chosen)]
+        case "dot_general", [x, y]:
+            return [sympy.S.Zero if 0 in (x, y) else _notation(r"\left(%s \,@\, %s\right)", x, y)]
+        case (("gather" | "dynamic_slice"), [x, *indices]):
+            return [
+                x if x == 0 else _notation(rf"%s\left[{', '.join(['%s'] * len(indices))}\right]", x, *indices)
+            ]
+        case "slice", [x]:
+            spans = zip(
+                op.params["start_indices"], op.params["limit_indices"], op.inputs[0].type.shape, strict=True
+            )
+            indices = [":" if (i, j) == (0, n) else str(i) if j == i + 1 else f"{i}:{j}" for i, j, n in spans]
+            return [x if x.is_number else _notation(rf"%s\left[{', '.join(indices)}\right]", x)]
+        case (("transpose" | "reduce_sum" | "concatenate" | "rev" | "cumsum"), _) if set(operands) == {0}:
+            return [sympy.S.Zero]
+        case _, [x, y] if name in _SIGNS:
+            return [_notation(rf"\left[%s {_SIGNS[name]} %s\right]", x, y)]
+    name = name.removeprefix("reduce_").replace("-", "_")
+    if len(op.outputs) == 1:
+        return [call(name, *operands)]
+    return [call(f"{name}[{i}]", *operands) for i in range(len(op.outputs))]
+
+
+def _shortest(value: Any) -> Any:
+    """A NumPy number by the digits that it prints with, so that 0.99 in float32 stays 0.99."""
+    return complex(str(value)) if np.iscomplexobj(value) else float(str(value))
+
+
+def _select(which: Any, otherwise: Any, chosen: Any) -> Any:
+    if which.is_number or chosen == otherwise:
+        return chosen if which != 0 else otherwise
+    if (otherwise, chosen) in ((0, 1), (1, 0)):
+        return which if chosen == 1 else 1 - which
+    if which == _notation(r"\left[%s < %s\right]", otherwise, 0) and (chosen - otherwise).is_Integer:
+        return otherwise  # how JAX counts a negative index from the end
+    return _notation(_CASES, chosen, which, otherwise)
+
+
+def cases_of(formula: Any, condition: Any) -> tuple[Any, Any]:
+    """What a formula is where the condition holds, and what it is otherwise."""
+    if isinstance(formula, _Notation) and formula.args[0].name == _CASES and formula.args[2] == condition:
+        return formula.args[1], formula.args[3]
+    return formula, formula
+
+
+class _Printer(LatexPrinter):
+    def _print__Notation(self, expression: Any, exp: str | None = None) -> str:
+        template, *operands = expression.args
+        if template.name == _CASES and self._settings["long_frac_ratio"]:
+            return str(self._print(call("where", operands[1], operands[0], operands[2]), exp=exp))
+        text = template.name % tuple(map(self._print, operands))
+        return str(text if exp is None else rf"\left({text}\right)^{{{exp}}}")
+
+
+def latex(expression: Any, spelling: Mapping[Any, str], *, breakable: bool = False) -> str:
+    """A formula as LaTeX. TeX can break a `breakable` one into lines, at its commas and signs."""
+    settings = {"symbol_names": spelling, "mul_symbol": "dot", "long_frac_ratio": 8 if breakable else None}
+    text = str(_Printer(settings).doprint(expression))
+    if isinstance(expression, _Notation) and text.startswith(r"\left("):
+        is_bracketed = expression.args[0].name.startswith(r"\left(")
+        text = text.removeprefix(r"\left(").removesuffix(r"\right)") if is_bracketed else text
+    return re.sub(r"\\(left|right)\b", "", text).replace(", ", r",\allowbreak ") if breakable else text
+
+
+def spelling(expressions: Iterable[Any]) -> dict[Any, str]:
+    """The LaTeX for each symbol. Two names that would look alike, such as GAMMA and gamma, stay as typed."""
+    symbols = {x for expression in expressions for x in expression.free_symbols}
+    spelt = {x: _spelt(x.name) for x in symbols}
+    uses = Counter(_spelt(name) for name in {x.name for x in symbols})
+    return {x: text if uses[text] == 1 else _upright(x.name) for x, text in spelt.items()}
+
+
+def _spelt(name: str) -> str:
+    """`gamma` as a Greek letter, `a1` and `r_t` with a subscript, and a longer word upright."""
+    if name.endswith("'"):
+        return _spelt(name[:-1]) + "'"
+    if parts := re.fullmatch(r"(.+?)_\{(.+)\}", name) or re.fullmatch(
+        r"(\w*?[^\W\d_])_?(\d+|(?<=_)[a-z])", name
+    ):
+        return f"{{{_spelt(parts[1])}}}_{{{parts[2]}}}"
+    if len(name) == 1 and (letter := re.fullmatch(r"GREEK (\w+) LETTER (\w+)", unicodedata.name(name, ""))):
+        name = letter[2].replace("LAMDA", "LAMBDA")
+        name = name.lower() if letter[1] == "SMALL" else name.title()
+    return _GREEK.get(name) or (name if re.fullmatch("[a-zA-Z]", name) else _upright(name))
+
+
+def _upright(name: str) -> str:
+    """A name as it was typed. A letter that pdfLaTeX cannot set in a formula is given by its number."""
+    plain = unicodedata.normalize("NFKD", name)
+    kept = (x if x.isascii() else f"U{ord(x):04X}" for x in plain if x.isalnum() or x in "_.[]")
+    return r"\mathrm{" + "".join(kept).replace("_", r"\_") + "}"
