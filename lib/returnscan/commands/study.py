@@ -21,8 +21,8 @@ from returnscan.workbook.study import paper_names
 
 _NOTEBOOK = "16_recurrence.ipynb"
 _OLD_COPY = (
-    f"warning: this workbook's notebooks/{_NOTEBOOK} is from an earlier release. It checks one length only, so it "
-    "can pass a wrong operator. Move it out of notebooks/, and the current one is used."
+    f"warning: this workbook's notebooks/{_NOTEBOOK} is from an earlier release. It checks one length only, "
+    "so it can pass a wrong operator. Move it out of notebooks/, and the current one is used."
 )
 
 
@@ -41,9 +41,8 @@ def run(args: argparse.Namespace) -> int:
     one_page.check_output(output, args.path)
     folder = output.with_name(f"{output.stem}_paper")
     if folder.is_file() or args.path.resolve() in [(folder / name).resolve() for name in paper_names.ALL]:
-        raise ValueError(
-            f"the files for a paper would replace {args.path if folder.is_dir() else folder}; choose another --output"
-        )
+        replaced = args.path if folder.is_dir() else folder
+        raise ValueError(f"the files for a paper would replace {replaced}; choose another --output")
     args.parameter = [*args.parameter, f"path={args.path.absolute()}"]
     # A copy of the workbook that is older than this command lacks the notebook.
     own = places.current().home / "notebooks" / _NOTEBOOK

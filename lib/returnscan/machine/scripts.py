@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-
 _folders: list[Path] = []  # those that `run` has put on the path
 
 

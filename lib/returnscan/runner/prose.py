@@ -54,7 +54,9 @@ class Renderer(IPythonRenderer):
 
 def _mathml(tex: str, display: str) -> str:
     # A prime's glyph is small and raised already; as a superscript it would all but vanish.
-    primed = re.sub(r"(\\[a-zA-Z]+|[a-zA-Z])'(?![a-zA-Z'^])", "{\\1\\\\text{\N{PRIME}}}", tex.strip())
+    primed = re.sub(
+        r"(\\mathrm\{[^{}]*\}|\\[a-zA-Z]+|[a-zA-Z])'(?![a-zA-Z'^])", "{\\1\\\\text{\N{PRIME}}}", tex.strip()
+    )
     try:
         return convert(primed, display=display)
     except Exception as error:  # latex2mathml's errors share no base class

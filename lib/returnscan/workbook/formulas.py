@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import sympy
 
-from returnscan.workbook.recurrence import Recurrence
 from returnscan.workbook.study import account, document
+from returnscan.workbook.study.subject import Recurrence
 
 __all__ = ["derive", "markdown"]
 

@@ -14,7 +14,6 @@ from returnscan.machine import scripts
 from returnscan.workbook import diagrams
 from returnscan.workbook.context import places, shell
 from returnscan.workbook.drawing.prose import answer, listed, number, say
-from returnscan.workbook.recurrence import LOOP, Recurrence
 from returnscan.workbook.study import (
     account,
     associativity,
@@ -25,6 +24,7 @@ from returnscan.workbook.study import (
     verification,
 )
 from returnscan.workbook.study.comparison import positions_of_numbers
+from returnscan.workbook.study.subject import LOOP, Recurrence
 from returnscan.workbook.timing import statistics
 
 __all__ = ["Finding", "compose", "conclude", "derive", "follow_nan", "prove", "race", "verify"]
@@ -49,9 +49,8 @@ def compose(recurrence: Recurrence) -> None:
     """Show two steps composed, and the source of a derived operator."""
     say(document.markdown(account.operator(recurrence)))
     if recurrence.derived_source:
-        say(
-            f"This is the source that is proved, checked and timed below.\n\n```python\n{recurrence.derived_source}```"
-        )
+        say("This is the source that is proved, checked and timed below.")
+        say(f"```python\n{recurrence.derived_source}```")
 
 
 def prove(recurrence: Recurrence) -> Finding:
@@ -63,7 +62,7 @@ def prove(recurrence: Recurrence) -> Finding:
 
     verdicts = {one.associativity.verdict for one in examinations}
     if "refuted" in verdicts:
-        text = "The operator is not associative on the example's elements, so a parallel scan can give wrong numbers."
+        text = "The operator is not associative on the example's elements, so a scan may give wrong numbers."
         return Finding(text, True, examinations)
     text = "The operator is proved associative"
     if "tested" in verdicts:
@@ -116,12 +115,15 @@ def verify(recurrence: Recurrence) -> Finding:
                 "order of time, also when the loop runs in reverse."
             )
     else:
-        text = f"All {len(worst)} methods match the loop in float64 on {_rows(recurrence.lengths)}, in values and "
-        text += f"gradients, to {number(max(worst.max(axis=None), 1e-16), 1)} of the largest value."
+        largest = number(max(worst.max(axis=None), 1e-16), 1)
+        text = (
+            f"All {len(worst)} methods match the loop in float64, in values and gradients, on "
+            f"{_rows(recurrence.lengths)}. The largest error is {largest} of the largest value."
+        )
     if checks["has_ties"].any():
         text += (
-            " The gradients were compared on slightly moved inputs. On the exact ones they differ, as they do "
-            "where two operands of a maximum or a minimum tie and there is no one gradient."
+            " The gradients were compared on slightly moved inputs. On the exact ones they differ, as they "
+            "do where two operands of a maximum or a minimum tie and there is no one gradient."
         )
     if recurrence.too_long:
         text += f" Its matrices would fill the memory on {_rows(recurrence.too_long)}, so that was not run."
@@ -134,7 +136,7 @@ def _error(share: float) -> str:
 
 
 def _rows(lengths: Any) -> str:
-    return f"{listed(f'{length:,}' for length in lengths)} rows"
+    return f"{listed(map(str, lengths))} rows"  # Commas inside the numbers would blur the list.
 
 
 def follow_nan(recurrence: Recurrence) -> Finding:
@@ -144,8 +146,8 @@ def follow_nan(recurrence: Recurrence) -> Finding:
         text = "The example has no cut with floats before it, so no NaN could be followed across one."
     elif crosses[LOOP]:
         text = (
-            "**A NaN crosses from one episode into another**, because the loop multiplies its carry by 0 where it "
-            "should select, and `0 * nan` is `nan`. For each part `y` of the carry, write "
+            "**A NaN crosses from one episode into another**, because the loop multiplies its carry by 0 "
+            "where it should select, and `0 * nan` is `nan`. For each part `y` of the carry, write "
             "`jnp.where(done, 0, y)` in place of `(1 - done) * y`."
         )
     elif any(crosses.values()):
@@ -183,26 +185,32 @@ def race(
     counted = samples[samples["agrees"]]
     jobs = counted.groupby("computes", sort=False) if has_floats else [(speed.VALUES, counted)]
     standings = {str(job): statistics.standings(own, list(loops), "length") for job, own in jobs}
-    standings = {job: one for job, one in standings.items() if len(one)}
+    standings = {job: _without_slight_leads(one) for job, one in standings.items() if len(one)}
     if standings:
         diagrams.table(
             pd.concat({job: _shown(one, loops) for job, one in standings.items()}, names=["computes"])
         )
     sentences = [_on_speed(job, one, loops) for job, one in standings.items()]
     if len(drifted := samples[~samples["agrees"]]):
+        names = listed(f"`{x}`" for x in drifted["method"].unique())
+        where = _rows(sorted({*drifted["length"]}))
         sentences.append(
-            f"**In the type that was timed, {listed(f'`{x}`' for x in drifted['method'].unique())} and the loop "
-            f"differ by more than 0.1%** on {_rows(sorted(set(drifted['length'])))}. They agree in float64, so "
-            "rounding or overflow is the cause. Those timings are not counted."
+            f"**In the type that was timed, the loop differs from {names} by more than 0.1%** on {where}. "
+            "They agree in float64, so rounding or overflow is the cause. Those timings are not counted."
         )
     return Finding(" ".join(sentences), False, samples)
+
+
+def _without_slight_leads(standings: pd.DataFrame) -> pd.DataFrame:
+    """A lead of under a tenth is less than two runs on one machine differ by."""
+    return standings.assign(leader=standings["leader"].mask(standings["speedup"].between(1 / 1.1, 1.1), ""))
 
 
 def _shown(standings: pd.DataFrame, loops: dict[str, Any]) -> pd.DataFrame:
     columns = {
         "your loop (µs)": (standings["seconds"] * 1e6).map("{:,.0f}".format),
         "fastest method": standings["rival"],
-        "its speed against the loop": standings["speedup"].map(lambda x: f"{number(x)} times"),
+        "its speed against the loop": standings["speedup"].map("{:.2f} times".format),
         "faster": [
             "your loop" if x in loops else "the scan" if x else "neither" for x in standings["leader"]
         ],
@@ -242,7 +250,7 @@ def conclude(
     else:
         whose = "an operator derived from its step" if recurrence.stages else "the file's own operator"
         headline = f"**Passed: the loop in {name} runs as `segmented_scan`, with {whose}.**"
-    findings = sorted([proof, match], key=lambda one: not one.failed) + [on_nan, timing]
+    findings = sorted([proof, match, on_nan, timing], key=lambda one: not one.failed)
     answer("\n\n".join([headline, *(one.text for one in findings)]), failed=failed)
 
     folder = places.current().output / paper_names.FOLDER / f"{recurrence.path.stem}_paper"

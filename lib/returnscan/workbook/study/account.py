@@ -11,12 +11,12 @@ import sympy
 from returnscan.loops.body import Body
 from returnscan.scan.operator import Tree
 from returnscan.workbook.drawing.prose import listed
-from returnscan.workbook.recurrence import Recurrence
 from returnscan.workbook.study import derived_file, normal_form, notation, variable_names
 from returnscan.workbook.study.associativity import Examination
 from returnscan.workbook.study.derivation import Stage
 from returnscan.workbook.study.document import Block, Equations
 from returnscan.workbook.study.families import Family
+from returnscan.workbook.study.subject import Recurrence
 
 # Each entry of two elements combined, in symbols such as a1 for the earlier and a2 for the later.
 Operator = dict[str, Any]
@@ -53,7 +53,7 @@ def coefficients(recurrence: Recurrence) -> dict[str, dict[str, Any]]:
 
 
 def combined(recurrence: Recurrence, combine: Any, elements: Tree) -> tuple[list[str], list[Any]]:
-    """The names that a `combine` gives to its operands' leaves, and the formula for each leaf of its result."""
+    """The names that a `combine` gives to its operands' leaves, and each leaf of its result as a formula."""
     named = variable_names.trace(combine, recurrence.code, earlier=elements, later=elements)
     formulas = notation.written(named, lambda f, *pair: jax.tree.leaves(f(*pair)), elements, elements)
     return [named.names[x] for x in named.program.inputs], formulas
@@ -162,7 +162,7 @@ def _constants(recurrence: Recurrence) -> dict[str, float]:
 
 
 def _families(recurrence: Recurrence) -> list[Family | None]:
-    """The family of each scan, with its temperature in the reader's names. The file's own operator has none."""
+    """The family of each scan, with its temperature in the reader's names. A file's own has none."""
     if not recurrence.stages:
         return [_AFFINE if recurrence.is_affine else None for _ in recurrence.operators(2)]
     constants = recurrence.named_step()[0].constants.values()
@@ -260,7 +260,8 @@ def _stage_elements(recurrence: Recurrence, stage: Stage) -> list[Block]:
     blocks: list[Block] = [lead, lines]
     if cut != 0:
         blocks.append(
-            f"A row that is cut ignores $y$ and gives $c_t$, which then takes the place of `{family.entries[-1]}`:"
+            "A row that is cut ignores $y$ and gives $c_t$, which then takes the place of "
+            f"`{family.entries[-1]}`:"
         )
         blocks.append([(r"\mathrm{cut}_t", cut), ("c_t", afresh)])
     if stage.assumptions:
@@ -280,7 +281,8 @@ def _linear_parts(recurrence: Recurrence, stage: Stage) -> Equations:
         def advance(*values: Any) -> list[Any]:
             given = dict(enumerate(leaves)) | dict(zip(stage.leaves, values, strict=True))
             return [
-                jax.tree.leaves(step(structure.unflatten(given.values()), row)[0])[i] for i in stage.leaves
+                jax.tree.leaves(step(jax.tree.unflatten(structure, given.values()), row)[0])[i]
+                for i in stage.leaves
             ]
 
         zeros = list(map(jnp.zeros_like, own))

@@ -19,7 +19,7 @@ _NUDGE = 1e-5  # far above float64's rounding, and small enough to keep every si
 
 
 class Difference(NamedTuple):
-    """How a function differs from the first. `has_ties` says that its gradients were compared after a nudge."""
+    """How a function differs from the first. With `has_ties`, its gradients agree only after a nudge."""
 
     values: float
     gradients: float
@@ -80,7 +80,8 @@ def _with_gradient(function: Callable[..., Tree], tree: Any) -> Callable[..., An
         weights = np.random.default_rng(0).standard_normal
         return sum(((x * weights(x.shape)).sum() for x in outputs.values()), 0.0), outputs
 
-    return jax.jit(jax.grad(weighted, has_aux=True))
+    # It runs once or twice, so compiling it takes longer than running it unoptimised.
+    return jax.jit(jax.grad(weighted, has_aux=True), compiler_options={"xla_backend_optimization_level": 0})
 
 
 def _nudged(x: np.ndarray, seed: int) -> np.ndarray:

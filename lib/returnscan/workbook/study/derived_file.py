@@ -52,7 +52,7 @@ def {element}(carry, row):
     zero = jnp.zeros_like({pack}(leaves))
 {linear}
     units = jnp.eye(zero.shape[-2], dtype=zero.dtype)
-    A = jax.vmap(lambda unit: times_A(jnp.broadcast_to(unit[:, None], zero.shape))[..., 0], out_axes=-1)(units)
+    A = jax.vmap(lambda unit: times_A(jnp.full_like(zero, unit[:, None]))[..., 0], out_axes=-1)(units)
 {cut}
     return {{"A": A, "b": b}}, cut
 
@@ -72,7 +72,7 @@ _FOR_INTEGERS = {
 }
 
 _SCAN = '''\
-def {name}(init, rows, method="auto", scan=segmented_scan):
+def {name}(init, rows, method="auto", scan=segmented_scan, step=step):
 {docstring}
     types = jax.eval_shape(lambda: jax.lax.scan(step, init, rows)[0])
     last, structure = jax.tree.flatten(jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), init, types))

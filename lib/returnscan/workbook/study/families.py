@@ -23,8 +23,8 @@ LOGADDEXP, RELU = "custom_jvp_call:logaddexp", "custom_jvp_call:relu"
 _SLOPES = "It gives the step two slopes, and each further step would add more."
 _MIXED = "Steps with `logaddexp` compose, and so do steps with `max` and `min`, but not steps with both."
 _SCALED = (
-    "Steps with `logaddexp` compose only at one constant temperature, and only if no discount or other factor "
-    "multiplies the carry. End an episode with `jnp.where`, and not with a factor of 0."
+    "Steps with `logaddexp` compose only at one constant temperature, and only if no discount or other "
+    "factor multiplies the carry. End an episode with `jnp.where`, and not with a factor of 0."
 )
 
 

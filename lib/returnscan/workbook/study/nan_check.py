@@ -24,7 +24,7 @@ def crosses(step: Step, reverse: bool, contenders: Functions, init: Tree, rows: 
     cuts, leaks = _cuts(step, carries_before(step, init, rows, reverse), rows)
     # If only some cuts let a NaN through, as where two kinds of ending are written differently, take one.
     marked = [np.any([x.any(1) for x in kind.values()], axis=0) for kind in (leaks, cuts) if kind]
-    turns = next((found + 1 for x in marked if len(found := np.flatnonzero(x[order[1:]]))), [])
+    turns: Any = next((found + 1 for x in marked if len(found := np.flatnonzero(x[order[1:]]))), [])
     if not len(turns) or not (numbers := positions_of_numbers(columns)):
         return {}
     turn = turns[len(turns) // 2]
@@ -35,7 +35,7 @@ def crosses(step: Step, reverse: bool, contenders: Functions, init: Tree, rows: 
 
     def ends_in_nan(contender: Callable[..., Any]) -> bool:
         after = jax.tree.leaves(
-            jax.jit(lambda *given: contender(*given)[0])(init, row_tree.unflatten(columns))
+            jax.jit(lambda *given: contender(*given)[0])(init, jax.tree.unflatten(row_tree, columns))
         )
         return any((np.isnan(after[i]).ravel() & cut[order[turn]]).any() for i, cut in cuts.items())
 
@@ -43,7 +43,7 @@ def crosses(step: Step, reverse: bool, contenders: Functions, init: Tree, rows: 
 
 
 def _cuts(step: Step, carries: Tree, rows: Tree) -> tuple[dict[int, Any], dict[int, Any]]:
-    """For each leaf that changes, `[rows, elements]`: where the step ignores the carry, and where not a NaN."""
+    """For each leaf that changes: the rows and elements that are cut, and those of them that pass a NaN."""
     before, count = jax.tree.leaves(carries), len(jax.tree.leaves(rows)[0])
     moving = [i for i in positions_of_numbers(before) if (before[i] != before[i][0]).any()]
     program = TracedFunction(step, *jax.tree.map(lambda x: x[0], (carries, rows)))

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -65,7 +66,7 @@ def _notation(template: str, *operands: Any) -> Any:
 
 def call(name: str, *operands: Any) -> Any:
     """A function by its name, about which SymPy is to assume nothing."""
-    spelt = f"\\{name}" if name in ("max", "min") else _upright(name)
+    spelt = f"\\{name}" if name in ("max", "min", "log", "exp") else _upright(name)
     return _notation(rf"{spelt}\left({', '.join(['%s'] * len(operands))}\right)", *operands)
 
 
@@ -154,6 +155,9 @@ class _Printer(LatexPrinter):
 def latex(expression: Any, spelling: Mapping[Any, str], *, breakable: bool = False) -> str:
     """A formula as LaTeX. TeX can break a `breakable` one into lines, at its commas and signs."""
     settings = {"symbol_names": spelling, "mul_symbol": "dot", "long_frac_ratio": 8 if breakable else None}
+    if breakable:  # SymPy sets the operands of these in braces, inside which TeX breaks no line.
+        for function in (sympy.log, sympy.exp, sympy.tanh, sympy.sin, sympy.cos):
+            expression = expression.replace(function, partial(call, function.__name__))
     text = str(_Printer(settings).doprint(expression))
     if isinstance(expression, _Notation) and text.startswith(r"\left("):
         is_bracketed = expression.args[0].name.startswith(r"\left(")

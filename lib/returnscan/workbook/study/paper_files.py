@@ -7,9 +7,9 @@ import pandas as pd
 
 from returnscan.machine import device
 from returnscan.workbook import paper
-from returnscan.workbook.recurrence import LOOP, Recurrence
 from returnscan.workbook.study import account, derived_file, document, paper_names, speed
 from returnscan.workbook.study.associativity import Examination
+from returnscan.workbook.study.subject import LOOP, Recurrence
 
 
 def contents(
@@ -60,8 +60,8 @@ def _figure(recurrence: Recurrence, samples: pd.DataFrame) -> bytes:
 def _caption(recurrence: Recurrence, samples: pd.DataFrame) -> str:
     scan = "affine_scan" if recurrence.is_affine else "segmented_scan"
     sentences = [
-        f"The time for one compiled call of the loop in `{recurrence.path.name}` (dashed), and of each method of "
-        f"returnscan's `{scan}`, on `{_shape(recurrence)}`.",
+        f"The time for one compiled call of the loop in `{recurrence.path.name}` (dashed), and of each "
+        f"method of returnscan's `{scan}`, on `{_shape(recurrence)}`.",
         "The gradient is that of the sum of the squared results." if "computes" in samples else "",
         "Lines are medians, and bands hold the middle 80% of the samples.",
         "A cross marks a result that differs from the loop's by rounding."

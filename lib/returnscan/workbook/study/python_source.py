@@ -102,7 +102,7 @@ class Writer:
         self.taken = {*reserved, *(re.split(r"\W", one.spelling)[0] for one in step.constants.values())}
         self.shapes: dict[Any, tuple[int, ...]] = {}
         self.assignments: dict[Any, Any] = {}
-        self.flags: dict[Any, int] = {}  # the expressions that are a flag as a number
+        self.flags: dict[Any, Any] = {}  # the expressions that are a flag as a number
         self.expressions = {x: self._variable(step.names[x], x.type.shape) for x in self.program.inputs}
         inputs = list(self.expressions.values())
         self.arguments = {"carry": inputs[:carried], "row": inputs[carried:]}
@@ -134,7 +134,7 @@ class Writer:
         """The statements that must run before these expressions, in a function of `carry` and `row`."""
         needed = self._needs(expressions)
         unpacking = [
-            f"{', '.join(map(str, leaves)) if len(leaves) > 1 else f'[{leaves[0]}]'} = jax.tree.leaves({argument})"
+            f"{', '.join(map(str, leaves)) if leaves[1:] else leaves} = jax.tree.leaves({argument})"
             for argument, leaves in self.arguments.items()
             if needed.intersection(leaves)
         ]
@@ -221,7 +221,7 @@ class Writer:
             return x
         converted = template(f"jnp.asarray(%s, {name.replace('jnp.complex128', 'complex')})", x)
         if old.kind == "b" and new.kind in "if":
-            self.flags[converted] = 1
+            self.flags[converted] = sympy.S.One
         return converted
 
 

@@ -46,8 +46,8 @@ def timing_curves(
     result differs from the first function's by more than 0.001 of the largest value. `name` names the table
     and the figure.
 
-    `with_gradient` also times the gradient of the sum of the squared results, in all arguments that are floats
-    but not flags. The column `computes` then says "values" or "values and gradient".
+    `with_gradient` also times the gradient of the sum of the squared results, in all arguments that are
+    floats but not flags. The column `computes` then says "values" or "values and gradient".
     """
     require_functions(contenders)
     require_lengths("lengths", lengths)
@@ -96,7 +96,7 @@ def _gradient_call(function: Callable[..., Tree], arguments: tuple[Tree, ...]) -
     leaves, tree = jax.tree.flatten(arguments)
 
     def loss(varied: dict[int, Any], leaves: list[Any]) -> Any:
-        results = function(*tree.unflatten([varied.get(i, x) for i, x in enumerate(leaves)]))
+        results = function(*jax.tree.unflatten(tree, [varied.get(i, x) for i, x in enumerate(leaves)]))
         return sum((jnp.square(x).sum() for x in named_leaves(results).values()), 0.0)
 
     return partial(
@@ -105,7 +105,7 @@ def _gradient_call(function: Callable[..., Tree], arguments: tuple[Tree, ...]) -
 
 
 def draw(samples: pd.DataFrame, order: list[str]) -> Any:
-    """The time of each contender, and its speed against the first. A column with gradients has only the times."""
+    """Each contender's time, and its speed against the first. A column with gradients has times alone."""
     from returnscan.workbook.drawing import plots
 
     samples = samples if "computes" in samples else samples.assign(computes="")

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from returnscan.machine import scripts
-from returnscan.workbook.recurrence import Recurrence
 from returnscan.workbook.study import comparison
+from returnscan.workbook.study.subject import Recurrence
 
 TOLERANCE = 1e-6
 
@@ -25,35 +25,51 @@ class Check(NamedTuple):
 
 def checks(recurrence: Recurrence) -> list[Check]:
     """Every method at every length, from the shortest."""
-    found = []
+    found, contenders = [], recurrence.showing_carries().contenders()
     for length in recurrence.lengths:
         given = recurrence.example(length)
         with scripts.blame(recurrence.path, f"the comparison on {length:,} rows"):
-            differences = comparison.differences(recurrence.contenders(), given, TOLERANCE)
+            differences = comparison.differences(contenders, given, TOLERANCE)
         for method, one in differences.items():
-            wrong = next(
-                filter(None, (_fault(name, one.got.get(name), x) for name, x in _outputs_first(one.want))), ""
-            )
+            faults = (_fault(words, one.got.get(name), one.want[name]) for name, words in _in_words(one.want))
+            wrong = next(filter(None, faults), "")
             found.append(
                 Check(method, length, one.values, one.gradients, wrong or one.fault, not wrong, one.has_ties)
             )
     return found
 
 
-def _outputs_first(results: comparison.Leaves) -> list[tuple[str, Any]]:
-    return sorted(results.items(), key=lambda item: item[0].startswith("result[0]"))
+def _in_words(results: comparison.Leaves) -> list[tuple[str, str]]:
+    """Each result's name, and the words for it with a place for its row. The last carry comes last."""
+    words = {
+        "result[1][0]": "the output%s on row {row}",
+        "result[1][1]": "the carry%s that row {row} is given",
+    }
+    words["result[0]"] = "the last carry%s"
+    return [
+        (
+            name,
+            text
+            % (
+                f" `{part}`"
+                if (part := name.removeprefix(start).removeprefix("['").removesuffix("']"))
+                else ""
+            ),
+        )
+        for start, text in words.items()
+        for name in results
+        if name.startswith(start)
+    ]
 
 
-def _fault(name: str, got: Any, want: np.ndarray) -> str:
+def _fault(words: str, got: Any, want: np.ndarray) -> str:
     """Where one result differs most, if it does.
 
-    A few huge numbers, such as the -1e9 that stands for a missing value, must not hide an error in the others.
+    Huge numbers, such as a -1e9 that stands for a missing value, must not hide an error in the others.
     So each number is judged by its own size, or by the size of the usual ones if that is greater.
     """
-    is_output = name.startswith("result[1]")
-    what = ("the output" if is_output else "the last carry") + (f" `{name[9:]}`" if name[9:] else "")
     if np.shape(got) != want.shape:
-        return f"{what} has the shape {np.shape(got)}, where the loop's has {want.shape}"
+        return f"a result has the shape {np.shape(got)}, where the loop's has {want.shape}"
     sizes = np.unique(np.abs(want[np.isfinite(want) & (want != 0)]))
     usual = min(sizes[-1], 1e3 * sizes[(len(sizes) - 1) // 2]) if len(sizes) else 1
     with np.errstate(invalid="ignore"):
@@ -62,4 +78,5 @@ def _fault(name: str, got: Any, want: np.ndarray) -> str:
     if not (errors > TOLERANCE).any():
         return ""
     at = np.unravel_index(errors.argmax(), errors.shape)
-    return f"{what}{f' on row {at[0]:,}' if is_output else ''} is {got[at]:.8g}, where the loop gives {want[at]:.8g}"
+    what = words.replace("{row}", f"{at[0]:,}" if at else "")
+    return f"{what} is {got[at]:.8g}, where the loop gives {want[at]:.8g}"

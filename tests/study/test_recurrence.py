@@ -1,4 +1,4 @@
-"""A reader's file: its formulas, its comparison with the loop, its faults, and its page."""
+"""A reader's file: its formulas, its comparison with the loop, and its faults."""
 
 import jax
 import jax.numpy as jnp
@@ -9,33 +9,14 @@ import sympy
 from problems import assert_close
 from returnscan import reference
 from returnscan import workbook as wb
-from returnscan.cli import main
-from returnscan.machine import device
 from returnscan.workbook import formulas, recurrence
 from returnscan.workbook.context import places
 
 pytestmark = pytest.mark.standard_promotion
 
 EXAMPLES = places.shipped() / "data" / "recurrences"
-HEAD = "import jax, jax.numpy as jnp, numpy as np\n"
 EXAMPLE = "def example(length): return 0.5, np.sin(np.arange(length))\n"
 SUM = "def step(y, x): return y + x, y\n"
-
-
-@pytest.fixture
-def written(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def write(source):
-        (tmp_path / "mine.py").write_text(HEAD + source)
-        return tmp_path / "mine.py"
-
-    return write
-
-
-@pytest.fixture
-def only_serial(monkeypatch):
-    monkeypatch.setattr(device, "methods", lambda: ["serial"])
 
 
 def test_the_gae_example_is_gae_in_its_own_names():
@@ -159,17 +140,3 @@ def test_a_file_is_found_as_the_file_browser_shows_it(home, monkeypatch):
     assert wb.locate("data/mine.csv").samefile(wb.locate("../data/mine.csv"))
     with pytest.raises(ValueError, match=r"data/other\.csv does not exist"):
         wb.locate("data/other.csv")
-
-
-def test_the_page_of_an_operator_that_is_not_associative(home, written, capsys):
-    source = """
-def step(y, x): return x + y / 2, y
-def elements(rows): return rows
-def combine(earlier, later): return later + earlier / 2
-"""
-    path = written(source + EXAMPLE)
-    assert main(["study", str(path), "--profile", "tiny", "-p", "checked_length=6", "-p", "lengths=[4]"]) == 1
-    assert "`mine.py` is not associative" in capsys.readouterr().out
-    page = (home / "build/studies/mine.html").read_text()
-    assert "combine(x, combine(y, z)) = 0.5" in page and "<code>associative</code> is not the loop" in page
-    assert "for lax.scan, serial." in page and str(path.parent) not in page

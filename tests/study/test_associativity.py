@@ -38,7 +38,9 @@ def fails_far_away(x, y):
 @pytest.mark.parametrize(
     ("combine", "elements", "verdict", "words"),
     [
-        (jnp.matmul, MATRICES, "proved", "exact arithmetic.$"),
+        (jnp.matmul, MATRICES, "proved", "matrices of any size.$"),
+        (lambda x, y: (y.mT @ x.mT).mT, MATRICES, "proved", "exact arithmetic.$"),
+        (jnp.maximum, np.append(X, -np.inf), "proved", "about finite numbers"),
         (lambda x, y: (x[..., None] + y[:, None]).max(2), MATRICES, "proved", "SymPy"),
         (jnp.logaddexp, X, "proved", "SymPy"),
         (pooled_mean, (np.ones(48), X), "proved", "SymPy"),
@@ -79,9 +81,25 @@ def test_a_sign_is_assumed_only_if_combine_keeps_it():
         proof.prove(lambda x, y: jnp.abs(x) + jnp.abs(y) - 1, np.ones(1), nonnegative=[0])
 
 
+@pytest.mark.parametrize(
+    "combine",
+    [
+        max_backup,
+        lambda x, y: (x[0] * y[0], jnp.minimum(jnp.maximum(x[1], y[1]), y[0])),
+        lambda x, y: (x[0] * y[0], x[0] * jnp.maximum(x[1], y[1])),
+    ],
+)
+def test_no_proof_is_found_for_what_is_false(combine):
+    for either_sign in ([], [0], [0, 1]):
+        with enable_x64(), pytest.raises(proof.Unproved):
+            proof.prove(combine, (np.ones(1), np.ones(1)), either_sign=either_sign)
+    with enable_x64(), pytest.raises(proof.Unproved):
+        proof.prove(lambda x, y: x @ y - y @ x, np.ones((1, 2, 2)))
+
+
 def test_a_long_proof_is_given_up(monkeypatch):
     monkeypatch.setattr(proof, "_MOST_CALLS", 100_000)
-    found = wb.check_associativity(jnp.matmul, np.resize(X, (2, 9, 9)))
+    found = wb.check_associativity(lambda x, y: (y.mT @ x.mT).mT, np.resize(X, (2, 9, 9)))
     assert found.verdict == "tested" and "too long" in found.account
 
 
