@@ -77,7 +77,9 @@ def test_the_core_needs_jax_and_numpy_alone():
         for package in {name.split(".")[0] for name in imported(module)} - sys.stdlib_module_names:
             needs.setdefault(package, set()).add(module.removeprefix("returnscan."))
     assert needs.keys() == {"jax", "numpy", "returnscan", "torch"}
-    assert needs["torch"] == {"torch", "arrays.tensors", "backend.autograd", "backend.tensor_scans"}
+    assert needs["torch"] == {"torch", "arrays.tensors"} | {
+        f"backend.tensor_{job}" for job in ("gradients", "kernels", "operator", "scans")
+    }
 
 
 def test_only_the_backend_and_the_loop_reader_touch_the_internals_of_jax():

@@ -735,4 +735,5 @@ def categorical_td_loss(
         centred = scores[sample] - scores[sample].max()
         log_probs = centred - np.log(np.exp(centred).sum())
         errors[sample] = -sum(p * log_q for p, log_q in zip(target, log_probs, strict=True) if p != 0)
-    return Loss(np.mean(_spread("weights", 1.0 if weights is None else weights, batch) * errors), errors)
+    weighted = _spread("weights", 1.0 if weights is None else weights, batch) * errors
+    return Loss(np.sum(weighted) / max(errors.size, 1), errors)

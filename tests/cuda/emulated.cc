@@ -1,10 +1,12 @@
-// The CUDA kernel and its handler, unchanged, as a library for XLA's CPU backend. Every call runs in both
-// orders, on buffers of their own that start with different garbage, and must give the same bits.
+// The CUDA kernel and its entries, unchanged, as a library for the CPU. Every call runs in both
+// orders, on outputs that start with different garbage, and must give the same bits.
 #include "emulation.h"
-// The handler keeps its code but not its name, which goes to the wrapper below.
+// The entries keep their code but not their names, which go to the wrappers below.
 #define returnscan_scan handler_for_a_gpu
+#define returnscan_run entry_for_a_gpu
 #include "../../lib/native/cuda/handler.cc"
 #undef returnscan_scan
+#undef returnscan_run
 #include "../../lib/native/cuda/kernel.cu"
 
 namespace {
@@ -12,6 +14,7 @@ namespace {
 using Bytes = std::vector<char>;
 
 std::atomic<int64_t> launches_so_far;
+std::atomic<void*> last_stream;
 
 // Copies of XLA's buffers. XLA cuts its own from larger ones, where AddressSanitizer sees no overrun.
 struct Copies {
@@ -71,6 +74,33 @@ extern "C" XLA_FFI_Error* returnscan_scan(XLA_FFI_CallFrame* frame) {
   }
   return nullptr;
 }
+
+// Each tensor is an allocation of its own, so AddressSanitizer sees an overrun without copies.
+extern "C" const char* returnscan_run(const int64_t* fields, void* const* addresses, int64_t width,
+                                      int64_t span, void* scratch, size_t scratch_bytes, void* stream) {
+  const returnscan::Job job = returnscan::job_of(fields, addresses);
+  emulation::Device& device = emulation::device;
+  std::vector<Bytes> results[2];
+  for (const bool backwards : {false, true}) {
+    device.backwards = backwards, device.poison = backwards ? 0 : 0xff, device.launches = 0;
+    last_stream = device.stream = stream;
+    std::memset(scratch, device.poison, scratch_bytes);
+    const auto for_each_output = [&](auto act) {
+      for (int k = int(returnscan::Operand::output0); k < returnscan::kOperands; ++k) {
+        const returnscan::Array& output = job.arrays[k];
+        const size_t bytes = job.outer * output.rows * job.inner * (job.float64 ? 8 : 4);
+        if (output.data) act(static_cast<char*>(output.data), bytes);
+      }
+    };
+    for_each_output([&](char* data, size_t bytes) { std::memset(data, device.poison, bytes); });
+    if (auto fault = entry_for_a_gpu(fields, addresses, width, span, scratch, scratch_bytes, stream)) return fault;
+    for_each_output([&](char* data, size_t bytes) { results[backwards].emplace_back(data, data + bytes); });
+  }
+  launches_so_far += device.launches;
+  return results[0] == results[1] ? nullptr : "the results depend on the order of execution";
+}
+
+extern "C" void* emulation_last_stream() { return last_stream; }
 
 extern "C" int64_t emulation_launches() { return launches_so_far; }
 

@@ -180,7 +180,7 @@ cudaError_t launch(void (*kernel)(Argument), unsigned blocks, unsigned threads, 
   static_assert(sizeof argument <= 4096, "the limit on a kernel's arguments");
   if (!blocks || threads > 1024 || threads % kWarp || shared_bytes > kMostSharedBytes)
     return "invalid launch";
-  if (stream != device.stream) return "a launch on another stream than XLA's";
+  if (stream != device.stream) return "a launch on another stream than the caller's";
   if (++device.launches > 2) return "a third launch";
   device.fibers.resize(threads);
   device.kernel = [&] { kernel(argument); };

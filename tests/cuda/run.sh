@@ -21,6 +21,6 @@ selected+=' and (everything_at_once or not (n_step or trace or off_policy))'
 # the process, so pytest must leave the real standard error alone.
 LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
   ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0:quarantine_size_mb=16 \
-  "$python" -m pytest --emulate-cuda --capture=sys tests/cuda tests/estimators \
+  "$python" -m pytest --emulate-cuda --capture=sys tests/cuda tests/estimators tests/tensors/test_on_device.py \
   --ignore tests/estimators/test_distributional.py --ignore tests/cuda/test_build.py \
   -k "$selected" "$@"

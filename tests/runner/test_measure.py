@@ -66,6 +66,28 @@ def test_measure_has_the_timeout_that_its_error_suggests(write_notebook, capsys)
     assert "more than 2 s; see --timeout" in capsys.readouterr().err
 
 
+def test_a_profiler_that_kills_its_process_loses_no_timing(home, write_notebook, monkeypatch, capsys):
+    """The first trace works, and the next ends the process as a fault in a driver would."""
+    (home / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "sys.modules.update(torch=None, rlax=None)\n"
+        "from returnscan.workbook.timing import device_time\n"
+        "seen = []\n"
+        "device_time.measure = lambda call, _: seen.append(call) or (1e-6 if len(seen) < 8 else os._exit(11))\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(home), prepend=os.pathsep)
+    monkeypatch.setenv("RETURNSCAN_PROFILE", "1")
+    monkeypatch.setattr(measure.jobs, "installed", lambda *_: [])
+    write_notebook("04_measurement", GRID)
+    assert main(["measure", "--grid-only", "--time-last", "--profile", "tiny"]) == 0
+    assert "The profiler crashed on gae_time_last" in capsys.readouterr().out
+    found = {name: pd.DataFrame(one["rows"], columns=one["columns"]) for name, one in tables(home).items()}
+    plain, masked = found["gae_time_last"], found["masked_gae_time_last"]
+    assert set(plain.method) == set(masked.method) == {*device.methods(), "copy"}
+    assert plain.groupby("shape").device_seconds.count().to_dict() == {"2 x 300": 0, "40 x 8": len(plain) / 2}
+    assert "device_seconds" not in masked and found["gae"].device_seconds.notna().all()
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_the_grid_is_recorded_with_only_jax_numpy_and_pandas(tmp_path):
     absent = [

@@ -9,14 +9,10 @@ import torch
 
 import returnscan
 import returnscan.torch as rt
-from problems import ESTIMATORS, HELPERS, assert_close, helper_problem, problem
+from problems import ESTIMATORS, assert_close, problem
 from returnscan import METHODS, reference
 from returnscan.backend import cpu, kernel_call
-
-
-def arguments_for(name, shape, **options):
-    arguments = helper_problem(name, shape) if name in HELPERS else problem(name, shape, **options)
-    return {key: torch.tensor(x) if isinstance(x, np.ndarray) else x for key, x in arguments.items()}
+from tensor_problems import SCANS, arguments_for
 
 
 @pytest.mark.parametrize(
@@ -60,7 +56,6 @@ def test_a_list_of_steps_keeps_its_gradient():
     [
         ([torch.ones(2), torch.ones(3)], ValueError, "rewards is ragged"),
         (torch.ones(2).to_sparse(), TypeError, "rewards is a sparse"),
-        (torch._efficientzerotensor(2), TypeError, "no memory of its own"),
     ],
 )
 def test_what_is_no_dense_tensor(rewards, error, message):
@@ -72,7 +67,7 @@ def test_what_is_no_dense_tensor(rewards, error, message):
 @pytest.mark.parametrize("shape", [(1, 1), (5, 3)])
 @pytest.mark.parametrize("method", ["auto", "serial", "associative"])
 def test_results_are_new_and_writable(name, shape, method):
-    arguments = arguments_for(name, shape) | ({} if name in HELPERS else {"method": method})
+    arguments = arguments_for(name, shape) | ({"method": method} if name in SCANS else {})
     arguments |= {"n": 1} if "n" in arguments else {}
     inputs = [
         x.requires_grad_(x.is_floating_point()) for x in arguments.values() if isinstance(x, torch.Tensor)
@@ -86,19 +81,6 @@ def test_results_are_new_and_writable(name, shape, method):
         assert [result.unique().tolist() for result in results] == [[x is written] for x in results]
     assert len(set(map(id, results))) == len(results)
     assert_close([x.detach() for x in inputs], before, 0)
-
-
-@pytest.mark.parametrize("name", rt.__all__)
-def test_results_lie_on_the_inputs_device(name):
-    """The meta device stands in for a GPU: it holds no values, and refuses to be mixed with the CPU."""
-    arguments = arguments_for(name, (70, 3), masked=True, packed=True)
-    arguments = {key: x.to("meta") if isinstance(x, torch.Tensor) else x for key, x in arguments.items()}
-    if name.endswith("_masked_rows"):  # These have no `method`, and so go through the host.
-        with pytest.raises(NotImplementedError, match="copy out of meta"):
-            getattr(rt, name)(**arguments)
-        return
-    results = getattr(rt, name)(**arguments, **({} if name in HELPERS else {"method": "chunked"}))
-    assert {x.device.type for x in jax.tree.leaves(results)} == {"meta"}
 
 
 def test_the_default_device_and_type_are_not_used():
@@ -139,12 +121,6 @@ def test_functions_and_results_can_be_pickled():
     assert pickle.loads(pickle.dumps(function([1.0], [0.0, 2], gamma=1, lam=1))).returns.tolist() == [3]
 
 
-def test_inside_a_compiled_function():
-    rewards = torch.ones(3, requires_grad=True)
-    torch.compile(lambda x: rt.discounted_return(2 * x, gamma=0.5)[0], backend="eager")(rewards).backward()
-    assert rewards.grad.tolist() == [2, 1, 0.5]
-
-
 def test_buffers_may_be_refilled_before_backward_or_come_from_inference_mode():
     with torch.inference_mode():
         rewards = torch.ones(2)
@@ -163,3 +139,23 @@ def test_an_unused_output_adds_no_nan():
 
 def test_a_numpy_array_sets_the_precision_and_a_list_does_not():
     assert [rt.whiten(x).dtype for x in (np.ones(2), [1.0, 2.0])] == [torch.float64, torch.float32]
+
+
+def test_a_tensor_whose_storage_was_freed():
+    rewards = torch.ones(2)
+    rewards.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match="no memory of its own"):
+        rt.discounted_return(rewards, gamma=0.5)
+
+
+def test_a_tensor_that_was_checked_can_still_be_resized():
+    mask = torch.ones(2)
+    rt.discounted_return(torch.ones(2), gamma=mask, mask=mask, terminated=mask)
+    assert mask.resize_(1000).shape == (1000,)
+
+
+def test_a_gradient_under_hooks_on_saved_tensors():
+    rewards = torch.ones(3, requires_grad=True)
+    with torch.autograd.graph.save_on_cpu():
+        rt.discounted_return(rewards, gamma=0.5)[0].backward()
+    assert rewards.grad.tolist() == [1, 0.5, 0.25]

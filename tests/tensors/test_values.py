@@ -1,5 +1,6 @@
 """`returnscan.torch` gives what the float64 loops give, and so do its derivatives."""
 
+import functools
 import inspect
 
 import jax
@@ -23,9 +24,8 @@ from problems import (
     problem,
 )
 from returnscan import METHODS, reference, training
+from tensor_problems import SCANS, arguments_for
 from worked_cases import assert_gives, each_case, each_probability, each_refusal
-
-SCANS = [*ESTIMATORS, "linear_scan"]
 
 
 def tensors(arguments, **options):
@@ -57,7 +57,7 @@ def test_n_steps_where_the_last_chunk_is_shorter_than_a_vector(shape):
 
 @pytest.mark.parametrize("name", rt.__all__)
 def test_the_same_signature_and_help(name):
-    ours, theirs = getattr(rt, name), getattr(training if name in HELPERS else returnscan, name)
+    ours, theirs = getattr(rt, name), getattr(training if name in training.__all__ else returnscan, name)
     assert (inspect.signature(ours), ours.__doc__) == (inspect.signature(theirs), theirs.__doc__)
 
 
@@ -126,7 +126,7 @@ def test_a_probability_is_warned_of(name, arguments, flag, want):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-@pytest.mark.parametrize(("change", "error", "message"), BAD_INPUT)
+@pytest.mark.parametrize(("change", "error", "message"), [x for x in BAD_INPUT if "shard_map" not in x[2]])
 def test_the_same_errors(change, error, message):
     change = {key: torch.tensor(x) if type(x) is np.ndarray else x for key, x in change.items()}
     with pytest.raises(error, match=message.replace("float32", "torch.float32")):
@@ -210,3 +210,61 @@ def test_one_tensor_in_two_places_and_a_second_derivative():
 
     inputs = tuple(differentiable({"x": np.array([1.0, -2, 3]), "gamma": 0.5}).values())
     assert torch.autograd.gradcheck(function, inputs) and torch.autograd.gradgradcheck(function, inputs)
+
+
+@pytest.mark.parametrize("name", ["categorical_projection", "categorical_td_loss"])
+@pytest.mark.parametrize("shape", [(1,), (9, 2), (2, 0)])
+@pytest.mark.parametrize("atoms", [1, 2, 11])
+def test_distributional(name, shape, atoms):
+    arguments = {key: x.numpy() for key, x in arguments_for(name, shape, atoms=atoms).items()}
+    check(name, arguments)
+    if name == "categorical_projection":
+        check(name, arguments | {"atoms": np.append(arguments["support"][1:], np.float32("inf"))})
+    else:
+        unread = np.where(arguments["discounts"][..., None] == 0, np.float32("nan"), arguments["next_probs"])
+        check(name, arguments | {"next_probs": unread, "weights": None})
+
+
+def test_the_loss_has_the_gradient_of_a_cross_entropy_and_none_in_its_target():
+    arguments = {key: x.requires_grad_() for key, x in arguments_for("categorical_td_loss", (6,)).items()}
+    known = {key: x.detach().numpy() for key, x in arguments.items()}
+    rt.categorical_td_loss(**arguments).loss.backward()
+    atoms = known["returns"][:, None] + known["discounts"][:, None] * known["support"]
+    target = reference.categorical_projection(atoms, known["next_probs"], known["support"])
+    want = (arguments["logits"].detach().softmax(-1).numpy() - target) * known["weights"][:, None] / 6
+    assert_close(arguments["logits"].grad, want)
+    assert {key for key, x in arguments.items() if x.grad is not None} == {"logits", "weights"}
+
+
+def test_distributional_errors():
+    with pytest.raises(ValueError, match=r"support\[1\] is 0.0, after 1.0"):
+        rt.categorical_projection(torch.ones(2), [0.5, 0.5], torch.tensor([1.0, 0]))
+    with pytest.raises(ValueError, match=r"returns has shape \(3, 1\); it needs .* shape \(3,\)"):
+        rt.categorical_td_loss(torch.ones(3, 2), torch.ones(3, 2), torch.ones(3, 1), 0.9, support=[0, 1])
+    with pytest.raises(TypeError, match="support"):
+        rt.categorical_td_loss(torch.ones(3, 2), torch.ones(3, 2), 1, 0.9)
+
+
+def test_autoreset_mask():
+    done = torch.tensor([[0, 1, 0], [0, 0, 1]])
+    mask, last_done = rt.autoreset_mask(done, torch.tensor([True, False]), axis=1)
+    assert (mask.tolist(), last_done.tolist()) == ([[False, True, False], [True] * 3], [False, True])
+    assert rt.autoreset_mask(done[:, :0], last_done, axis=1).last_done.tolist() == [False, True]
+
+
+@pytest.mark.parametrize("call", [{"time_axis_name": "t"}, {"axis_name": "t"}])
+def test_a_mesh_axis_is_refused_with_pytorch_s_remedy(call):
+    function = rt.whiten if "axis_name" in call else functools.partial(rt.discounted_return, gamma=0.5)
+    with pytest.raises(ValueError, match=r"torch\.distributed\.all_gather") as raised:
+        function(torch.ones(3), **call)
+    assert "shard_map" not in str(raised.value)
+
+
+@pytest.mark.parametrize("length", [1, 2, 3, 4, 5, 64, 65])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_tensor_operations_on_both_sides_of_a_round(length, reverse):
+    """Whole numbers add exactly, and a shift that wrapped around would bring the NaN to another row."""
+    b = np.arange(3.0 * length).reshape(length, 3)
+    b[0 if reverse else -1, 1] = np.nan
+    resets = np.arange(length)[:, None] == [-1, -1, length // 2]
+    check("linear_scan", {"a": -1.0, "b": b, "resets": resets, "reverse": reverse}, method="associative")

@@ -143,7 +143,7 @@ def test_autoreset_mask_does_not_depend_on_where_rollouts_are_cut():
     ("call", "message"),
     [
         (lambda: training.autoreset_mask(np.zeros((4, 2)), np.zeros(3)), r"previous_done .*\(3,\).*\(2,\)"),
-        (lambda: training.autoreset_mask([0, 1], axis=1), "axis 1"),
+        (lambda: training.autoreset_mask([0, 1], axis=1), "axis=1"),
         (lambda: training.first_episode_length([0, 1], axis=-2), "axis -2"),
         (lambda: training.first_episode_return(np.ones((2, 2)), [0, 1], gamma=1), "done has shape"),
         (lambda: training.first_episode_return([1, 1], [0, 1], gamma=2), "gamma"),

@@ -3,7 +3,7 @@
 import jax
 import pytest
 
-from returnscan.workbook.timing import device_time
+from returnscan.workbook.timing import device_time, schedule
 
 
 def trace(planes):
@@ -28,19 +28,34 @@ def test_gaps_and_the_host_do_not_count_and_overlaps_count_once():
     assert found == pytest.approx(17e-6)
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="takes a CPU for an accelerator")
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="expects no device in the trace")
 def test_a_real_trace_is_read_and_shared_among_its_calls(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(device_time, "_TRACED", 1000)
-    assert device_time.facts(lambda: jax.numpy.ones(3)) == {}  # The profiler saw no device.
+    assert device_time.measure(lambda: jax.numpy.ones(3), 1e-4) == 0
     monkeypatch.setattr(device_time, "busy_seconds", lambda found: 2.0 * any(True for _ in found.planes))
-    assert device_time.facts(lambda: jax.numpy.ones(3)) == {"device_seconds": 0.1}
+    assert device_time.measure(lambda: jax.numpy.ones(3), 1e-4) == 0.1
 
 
-def test_an_accelerator_is_busy_for_some_time_and_a_cpu_is_not_traced():
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs an accelerator")
+def test_an_accelerator_is_busy_for_some_time():
     x = jax.numpy.ones(1000)
-    jax.block_until_ready(x + x)
-    if jax.default_backend() == "cpu":
-        assert device_time.facts(lambda: pytest.fail("it was called")) == {}
-    else:
-        assert device_time.facts(lambda: x + x)["device_seconds"] > 0
+    assert device_time.measure(lambda: x + x, 1e-4) > 0
+
+
+@pytest.mark.parametrize(
+    ("profiler", "seconds", "words"),
+    [
+        (lambda *_: 0.25, [0.25], ""),
+        (lambda *_: 0, [], "holds no work"),
+        (lambda *_: 1 / 0, [], "ZeroDivision"),
+    ],
+)
+def test_a_fault_of_the_profiler_costs_only_its_column(handed, monkeypatch, capsys, profiler, seconds, words):
+    handed(profile="tiny")
+    monkeypatch.setenv("RETURNSCAN_PROFILE", "1")
+    monkeypatch.setattr(device_time, "measure", profiler)
+    plan = schedule.Plan(
+        "sums", lambda n: {"sum": lambda: n + n}, [{"n": 1}, {"n": 2}], 2, {}, is_profiled=True
+    )
+    [table] = schedule.measure(plan)
+    assert len(table) == 4 and list(set(table.get("device_seconds", []))) == seconds
+    assert words in capsys.readouterr().err

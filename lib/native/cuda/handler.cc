@@ -1,5 +1,5 @@
-// The XLA FFI handler: a call on XLA's buffers and stream. It allocates nothing and waits for nothing, so
-// that XLA may capture it in a CUDA graph.
+// The entries: a call on the caller's buffers and stream, through XLA's FFI or in plain C. Neither allocates
+// or waits, so a CUDA graph may capture them.
 #include <string>
 
 #include "../xla_call.h"
@@ -32,6 +32,12 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(returnscan_scan, returnscan::handle,
                                   .Attr<int64_t>("width")
                                   .Attr<int64_t>("span"),
                               {ffi::Traits::kCmdBufferCompatible});
+
+// The same without XLA, for PyTorch. Gives null, or what went wrong.
+extern "C" const char* returnscan_run(const int64_t* fields, void* const* addresses, int64_t width,
+                                      int64_t span, void* scratch, size_t scratch_bytes, void* stream) {
+  return returnscan::run(returnscan::job_of(fields, addresses), {width, span}, scratch, scratch_bytes, stream);
+}
 
 extern "C" const char* returnscan_names() { return returnscan::kNames; }
 

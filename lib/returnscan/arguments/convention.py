@@ -33,8 +33,8 @@ Settings: TypeAlias = dict[str, Any]
 class Convention(Generic[R]):
     """What a function's signature says of its arguments, and the steps of a call that all arrays share."""
 
-    def __init__(self, body: Callable[..., R], keeps_types: bool = False) -> None:
-        self.body, self.keeps_types = body, keeps_types
+    def __init__(self, body: Callable[..., R], keeps_types: bool = False, takes_empty: bool = False) -> None:
+        self.body, self.keeps_types, self.takes_empty = body, keeps_types, takes_empty
         hints, parameters = get_type_hints(body, include_extras=True), inspect.signature(body).parameters
         self.result: Any = hints.get("return")
         self.positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
@@ -84,10 +84,10 @@ class Convention(Generic[R]):
 
     def keeps_type_of(self, name: str, x: Any, is_wide: bool) -> bool:
         """Whether this array reaches the body in its own type, given whether the call is in float64."""
-        holds = self.arrays[name].holds
-        if not self.keeps_types or is_single(x) or 0 in x.shape:
+        if not self.keeps_types or isinstance(x, float):
             return False
-        return holds is bool or (not is_wide and element_kind(x) is float and x.dtype.itemsize == 2)
+        is_narrow = not is_wide and x.dtype.itemsize == 2 and element_kind(x) is float
+        return (is_narrow or self.arrays[name].holds is bool) and not is_single(x) and 0 not in x.shape
 
     def fit(self, arrays: dict[str, Array], settings: Settings) -> tuple[dict[str, Array], Settings]:
         """The arrays at the rank of the leading one, and the settings with `axis` counted from the front."""
@@ -100,9 +100,9 @@ class Convention(Generic[R]):
         return fitted, settings if axis is None else settings | {"axis": axis}
 
     def call(self, arrays: dict[str, Array], settings: Settings) -> R:
-        """The body's result. Empty input never reaches it, and gives an empty array for each output."""
+        """The body's result. Unless it takes empty input, that gives an empty array for each output."""
         lead = arrays[self.lead]
-        if 0 not in lead.shape:
+        if 0 not in lead.shape or self.takes_empty:
             return self.body(**arrays, **settings)
         if self.result is Array:
             return spread(lead, lead)  # type: ignore[return-value]
@@ -128,6 +128,11 @@ def checked_keeping_types(body: Callable[P, R]) -> Callable[P, R]:
     them, and only once, or their gradients would be summed in 16 bits.
     """
     return _on_jax(Convention(body, keeps_types=True))
+
+
+def checked_even_if_empty(body: Callable[P, R]) -> Callable[P, R]:
+    """Like `checked`, for a body that takes empty arrays, since not all its results are then empty."""
+    return _on_jax(Convention(body, takes_empty=True))
 
 
 def _on_jax(convention: Convention[R]) -> Callable[..., R]:

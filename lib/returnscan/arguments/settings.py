@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from returnscan.arrays.operations import is_traced
+from returnscan.arrays.operations import is_symbolic, is_traced
 
 Reader = Callable[[str, Any], Hashable]
 
@@ -28,7 +28,7 @@ def at_least(least: int) -> Reader:
     """An `integer` from `least` up."""
 
     def read(name: str, value: Any) -> int:
-        count = integer(name, value)
+        count = value if is_symbolic(value) else integer(name, value)
         if count < least:
             raise ValueError(f"{name} must be {least} or more, got {count}")
         return count
@@ -39,7 +39,7 @@ def at_least(least: int) -> Reader:
 def switch(name: str, value: Any) -> bool:
     """True or False."""
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise TypeError(f"{name} must be True or False (static under jax.jit), got {value!r}")
+        raise TypeError(f"{name} must be a Python True or False, which no compiler traces, got {value!r}")
     return bool(value)
 
 

@@ -111,7 +111,9 @@ def group_ids(name: str, x: Array, layout: Layout) -> Array:
 
 def number(name: str, x: Array, layout: Layout) -> Array:
     """One element."""
-    return x.reshape((1,) * len(layout.shape)) if is_single(x) else layout.refuse(name, x, "a number")
+    if x.shape == (ones := (1,) * len(layout.shape)):
+        return x
+    return x.reshape(ones) if is_single(x) else layout.refuse(name, x, "a number")
 
 
 def factor(name: str, x: Array, layout: Layout) -> Array:

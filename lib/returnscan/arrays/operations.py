@@ -27,7 +27,9 @@ class Operation(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         for kind, version in self.versions.items():
-            if any(isinstance(leaf, kind) for leaf in jax.tree.leaves(args)):
+            if (args and isinstance(args[0], kind)) or any(
+                isinstance(x, kind) for x in jax.tree.leaves(args)
+            ):
                 return version(*args, **kwargs)
         return self.on_jax(*args, **kwargs)
 
@@ -38,7 +40,9 @@ exp: Operation[..., Array] = Operation(jnp.exp)
 log: Operation[..., Array] = Operation(jnp.log)
 sqrt: Operation[..., Array] = Operation(jnp.sqrt)
 broadcast_to: Operation[..., Array] = Operation(jnp.broadcast_to)
+broadcast_together: Operation[..., Sequence[Array]] = Operation(jnp.broadcast_arrays)
 stop_gradient: Operation[..., Array] = Operation(lax.stop_gradient)
+log_softmax: Operation[..., Array] = Operation(jax.nn.log_softmax)  # along the last axis
 
 
 @Operation
@@ -74,7 +78,13 @@ def count_at_most(ordered: Array, x: Array) -> Array:
 
 def is_single(x: ArrayLike) -> bool:
     """Whether `x` has one element."""
-    return math.prod(np.shape(x)) == 1
+    return math.prod(x.shape if hasattr(x, "shape") else np.shape(x)) == 1
+
+
+@Operation
+def is_symbolic(size: Any) -> bool:
+    """Whether a whole number is one of PyTorch's that stand for any size. Reading it would fix that size."""
+    return False
 
 
 def is_traced(x: Any) -> bool:

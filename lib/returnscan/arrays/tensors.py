@@ -9,19 +9,35 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from returnscan.arrays import groups, operations, rows
+from returnscan.arrays import groups, histograms, operations, rows
 
 TYPES = {bool: torch.bool, int: torch.int64, float: torch.float32}
 
 
+def is_transformed() -> bool:
+    """Whether this is inside a transformation of `torch.func`. PyTorch has no public way to ask."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def computed_type(x: Tensor) -> torch.dtype:
+    return torch.float64 if x.dtype == torch.float64 else torch.float32
+
+
 def spread(x: Any, like: Tensor) -> Tensor:
-    x = torch.as_tensor(x, device=like.device)
+    if not isinstance(x, Tensor):  # A number is filled in, since copying it to a GPU would wait for the GPU.
+        return torch.full(like.shape, x, device=like.device)
     return torch.broadcast_tensors(x, like)[0].clone(memory_format=torch.contiguous_format)
 
 
 def at_rank_of(like: Tensor, x: Any, dtype: Any) -> Tensor:
-    x = torch.as_tensor(x, dtype=TYPES.get(dtype, dtype), device=like.device)
-    return x.reshape(x.shape or (1,) * like.ndim)
+    if not isinstance(x, Tensor):
+        return like.new_full((1,) * like.ndim, x, dtype=TYPES.get(dtype, dtype))
+    return cast(x if x.ndim else x.reshape((1,) * like.ndim), dtype)
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    dtype = TYPES.get(dtype, dtype)
+    return x if x.dtype == dtype else x.to(dtype)
 
 
 def numbers(x: Tensor, axis: int) -> Tensor:
@@ -39,7 +55,8 @@ def take(x: Tensor, index: Tensor, axis: int) -> Tensor:
 
 
 def one_by_one(row: Callable[[Tensor], Tensor], like: Tensor, axis: int) -> Tensor:
-    each = functools.partial(checkpoint, row, use_reentrant=False) if torch.is_grad_enabled() else row
+    can_recompute = torch.is_grad_enabled() and not is_transformed() and not is_traced(like)
+    each = functools.partial(checkpoint, row, use_reentrant=False) if can_recompute else row
     return torch.cat([each(t) for t in numbers(like, axis).ravel()], axis)
 
 
@@ -53,11 +70,28 @@ def group_totals(x: Any, leaders: Tensor) -> Tensor:
     return x.new_zeros(x.numel()).index_add(0, leaders.ravel(), x.ravel()).take(leaders)
 
 
+def histogram_totals(grid: Tensor, *parts: tuple[Tensor, Tensor]) -> Tensor:
+    result = grid.new_zeros((*parts[0][0].shape[:-1], grid.shape[0]))
+    for index, amounts in parts:
+        result = result.scatter_add(-1, index, amounts)
+    return result
+
+
 def known_values(x: Tensor) -> np.ndarray | None:
-    if x.is_meta:
+    """The values of a tensor on the host. Reading any other would wait for its device, or has nothing to read."""
+    if not is_on_host(x):
         return None
-    # A copy, since a tensor that has shared its memory with NumPy can never be resized.
-    return x.detach().to("cpu", torch.float32 if x.dtype == torch.bfloat16 else x.dtype, copy=True).numpy()
+    # Through DLPack, since a tensor that has shared its memory by `numpy()` can never be resized.
+    return np.from_dlpack((x.float() if x.dtype == torch.bfloat16 else x).detach().resolve_neg())
+
+
+def is_traced(x: Tensor) -> bool:
+    """Whether a tensor stands for values that are elsewhere or not there yet, as a fake one does."""
+    return type(x.detach()).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_on_host(x: Tensor) -> bool:
+    return x.is_cpu and not is_transformed() and not is_traced(x)
 
 
 _VERSIONS: dict[operations.Operation[..., Any], Callable[..., Any]] = {
@@ -67,12 +101,14 @@ _VERSIONS: dict[operations.Operation[..., Any], Callable[..., Any]] = {
     operations.log: torch.log,
     operations.sqrt: torch.sqrt,
     operations.broadcast_to: torch.broadcast_to,
-    operations.stop_gradient: Tensor.detach,
-    operations.cast: lambda x, dtype: x.to(TYPES.get(dtype, dtype)),
-    operations.computed_type: lambda x: torch.promote_types(x.dtype, torch.float32),
+    operations.broadcast_together: torch.broadcast_tensors,
+    operations.stop_gradient: lambda x: x.detach() if x.is_floating_point() else x,
+    operations.cast: cast,
+    operations.computed_type: computed_type,
     operations.at_rank_of: at_rank_of,
     operations.spread: spread,
     operations.count_at_most: lambda ordered, x: torch.searchsorted(ordered.contiguous(), x, side="right"),
+    operations.log_softmax: lambda x: x.log_softmax(-1),
     rows.numbers: numbers,
     rows.pad: pad,
     rows.largest: functools.partial(torch.amax, keepdim=True),
@@ -84,11 +120,22 @@ _VERSIONS: dict[operations.Operation[..., Any], Callable[..., Any]] = {
     groups.find_leaders: find_leaders,
     groups.at_leaders: torch.take,
     groups.group_totals: group_totals,
+    histograms.for_each_sample: lambda function, x, y: function(x, y),  # The three below take a batch.
+    histograms.interval: lambda x, grid: torch.searchsorted(
+        grid[1:-1].contiguous(), x.contiguous(), right=True
+    ),
+    histograms.look_up: lambda grid, index: grid[index],
+    histograms.totals: histogram_totals,
     operations.known_values: known_values,
-    operations.is_on_host: lambda x: x.is_cpu,
+    operations.is_on_host: is_on_host,
     operations.element_kind: lambda x: (
         float if x.is_floating_point() else bool if x.dtype == torch.bool else int
     ),
 }
+for kind in (torch.SymInt, torch.SymFloat):  # numbers that may change without recompiling
+    operations.is_symbolic.versions[kind] = lambda number: True
+    operations.known_values.versions[kind] = lambda number: None
+    operations.is_on_host.versions[kind] = lambda number: False
+    operations.element_kind.versions[kind] = lambda number: int if isinstance(number, torch.SymInt) else float
 for operation, version in _VERSIONS.items():
     operation.versions[Tensor] = version

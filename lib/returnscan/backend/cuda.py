@@ -1,4 +1,4 @@
-"""Calling the CUDA kernel from a compiled program, through `jax.ffi`. Only `method="native"` loads it."""
+"""Calling the CUDA kernel, through `jax.ffi` or directly. Only `method="native"` loads it."""
 
 import ctypes
 import functools
@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from returnscan.arrays.operations import computed_type
+from returnscan.arrays.operations import broadcast_to, cast, computed_type
 from returnscan.backend.computation import Computation, Operands
-from returnscan.backend.kernel_call import Status, describe, find_library
+from returnscan.backend.kernel_call import Status, describe, find_library, type_name
 
 LIBRARY = "libreturnscan_cuda.so"
 TARGET = "returnscan_cuda"
@@ -48,20 +47,32 @@ def build_record() -> str:
 
 
 @functools.cache
-def status() -> Status:
-    """Load the kernel and register it with XLA, once. This may start JAX's backend, and never raises."""
+def load() -> Status:
+    """Load the kernel for the current GPU, once. This does not start JAX's backend, and never raises."""
     if not path().is_file():
         return Status(False, f"the CUDA kernel was not built: {build_record()}")
     try:
-        find_fault = library().returnscan_driver_fault
-        if not _has_devices():  # This comes before registering, for the reason given in `cpu.status`.
-            return Status(False, "the CUDA kernel is built, but JAX finds no NVIDIA GPU")
-        if fault := find_fault():
+        if fault := library().returnscan_driver_fault():
             return Status(False, f"the CUDA kernel is built, but cannot run on this GPU: {fault.decode()}")
-        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library().returnscan_scan), platform=PLATFORM)
-    except Exception as error:
+    except (OSError, AttributeError) as error:
         return Status(False, f"the CUDA kernel could not be loaded: {error}")
     return Status(True)
+
+
+@functools.cache
+def status() -> Status:
+    """Load the kernel and register it with XLA, once. This may start JAX's backend, and never raises."""
+    if not path().is_file():
+        return load()
+    try:
+        handler = library().returnscan_scan
+        if not _has_devices():  # This comes before registering, for the reason given in `cpu.status`.
+            return Status(False, "the CUDA kernel is built, but JAX finds no NVIDIA GPU")
+        if load().available:
+            jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(handler), platform=PLATFORM)
+    except Exception as error:
+        return Status(False, f"the CUDA kernel could not be loaded: {error}")
+    return load()
 
 
 def _has_devices() -> bool:
@@ -71,34 +82,73 @@ def _has_devices() -> bool:
         return False
 
 
-def call(computation: Computation, operands: Operands, **options: Any) -> Sequence[Array]:
-    """The outputs that are `wanted`. Where no form is fused, XLA builds the steps and the kernel scans."""
-    if computation.form not in FORMS or "window" in options or {"mask", "segment_ids"} & operands.keys():
-        return computation.evaluate(operands, method="native", **options)
-    lead, axis = next(iter(operands.values())), options["axis"]
-    dtype, shapes = jnp.dtype(computed_type(lead)), computation.shapes(lead, **options)
-    if (size := max(x.size for x in operands.values())) >= LIMIT:
-        raise ValueError(
-            f'method="native" on a GPU takes arrays of fewer than 2^31 elements, and one has {size:,}; '
-            'split the batch, or use "auto"'
-        )
-    readable = {name: _readable(name, x, lead.shape, axis, dtype) for name, x in operands.items()}
-    fields, arrays = describe(library(), computation.form, readable, shapes, **options)
-    outer, inner = math.prod(lead.shape[:axis]), math.prod(lead.shape[axis + 1 :])
-    width, span, summaries = divide(outer, lead.shape[axis], inner, dtype.itemsize)
-
-    scratch = jax.ShapeDtypeStruct((max(summaries, 1), 3), dtype)  # a, b and cut
-    outputs = [scratch, *(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes.values())]
-    launch = jax.ffi.ffi_call(TARGET, outputs)
-    return launch(*arrays, call=np.array(fields, np.int64), width=np.int64(width), span=np.int64(span))[1:]
-
-
 class Division(NamedTuple):
     """That of native/cuda/run.h, and how many summaries the first launch needs room for."""
 
     width: int
     span: int
     summaries: int
+
+
+class Job(NamedTuple):
+    """A call of the kernel: its fields, the arrays that it reads, the shapes that it writes, and its division."""
+
+    fields: list[int]
+    arrays: list[Array]
+    shapes: dict[int, tuple[int, ...]]
+    division: Division
+
+    @property
+    def scratch_shape(self) -> tuple[int, int]:
+        return max(self.division.summaries, 1), 3  # a, b and cut
+
+
+def is_fused(computation: Computation, operands: Operands, options: dict[str, Any]) -> bool:
+    """Whether the kernel does all of a computation. Otherwise its formula builds the steps, and the kernel scans."""
+    return computation.form in FORMS and "window" not in options and not {"mask", "segment_ids"} & {*operands}
+
+
+def prepare(computation: Computation, operands: Operands, **options: Any) -> Job:
+    """The job for a computation that is fused, on JAX's arrays or on tensors."""
+    lead, axis = next(iter(operands.values())), options["axis"]
+    shape, shapes = tuple(lead.shape), computation.shapes(lead, **options)
+    if (size := max(math.prod(x.shape) for x in operands.values())) >= LIMIT:
+        raise ValueError(
+            f'method="native" on a GPU takes arrays of fewer than 2^31 elements, and one has {size:,}; '
+            'split the batch, or use "auto"'
+        )
+    readable = {name: _readable(name, x, lead, axis) for name, x in operands.items()}
+    fields, arrays = describe(library(), computation.form, readable, shapes, **options)
+    outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+    return Job(fields, arrays, shapes, divide(outer, shape[axis], inner, max(lead.dtype.itemsize, 4)))
+
+
+def call(computation: Computation, operands: Operands, **options: Any) -> Sequence[Array]:
+    """Call the kernel from a compiled program, for the outputs that are `wanted`."""
+    if not is_fused(computation, operands, options):
+        return computation.evaluate(operands, method="native", **options)
+    job, dtype = prepare(computation, operands, **options), computed_type(next(iter(operands.values())))
+    outputs = [jax.ShapeDtypeStruct(shape, dtype) for shape in (job.scratch_shape, *job.shapes.values())]
+    width, span, _ = map(np.int64, job.division)
+    launch = jax.ffi.ffi_call(TARGET, outputs)
+    return launch(*job.arrays, call=np.array(job.fields, np.int64), width=width, span=span)[1:]
+
+
+def run(job: Job, addresses: list[int], scratch: int, scratch_bytes: int, stream: int) -> None:
+    """Queue the kernel on a stream without XLA, for the C-ordered memory of its operands and then its outputs."""
+    entry = library().returnscan_run
+    entry.restype = ctypes.c_char_p
+    fault = entry(
+        (ctypes.c_int64 * len(job.fields))(*job.fields),
+        (ctypes.c_void_p * len(addresses))(*addresses),
+        ctypes.c_int64(job.division.width),
+        ctypes.c_int64(job.division.span),
+        ctypes.c_void_p(scratch),
+        ctypes.c_size_t(scratch_bytes),
+        ctypes.c_void_p(stream),
+    )
+    if fault:
+        raise RuntimeError(f"the CUDA kernel did not start: {fault.decode()}")
 
 
 def divide(outer: int, length: int, inner: int, itemsize: int) -> Division:
@@ -126,14 +176,14 @@ def _power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
 
 
-def _readable(name: str, x: Array, shape: tuple[int, ...], axis: int, dtype: Any) -> Array:
+def _readable(name: str, x: Array, lead: Array, axis: int) -> Array:
     """`x` in a type that the kernel reads, and on each side of time either whole or one element."""
     if name in FLAGS:
-        x = x.astype(bool) if x.dtype.itemsize == 8 else x
-    elif (x.dtype, dtype) != (jnp.bfloat16, jnp.float32):
-        x = x.astype(dtype)
+        x = cast(x, bool) if x.dtype.itemsize == 8 else x
+    elif type_name(x) != "bfloat16" or type_name(lead) == "float64":
+        x = cast(x, computed_type(lead))
     before, after = (
-        shape[side] if math.prod(x.shape[side]) > 1 else x.shape[side]
+        lead.shape[side] if math.prod(x.shape[side]) > 1 else x.shape[side]
         for side in (slice(axis), slice(axis + 1, None))
     )
-    return jnp.broadcast_to(x, (*before, x.shape[axis], *after))
+    return broadcast_to(x, (*before, x.shape[axis], *after))

@@ -35,7 +35,7 @@ def compute(formula: Formula, episodes: Any, **given: Any) -> Sequence[Array]:
     of the results. The kernel reads them in the caller's own types, and the formula gets them converted to
     the type of the results. `window` is the one argument that is not an array, but a number of rows.
     """
-    computation = _computation(formula, episodes.__class__)
+    computation = computation_of(formula, episodes.__class__)
     options = {"window": given.pop("window")} if "window" in given else {}
     arrays = {name: x for name, x in given.items() if x is not None}
     if episodes.method in PORTABLE or episodes.time_axis_name is not None:
@@ -45,7 +45,7 @@ def compute(formula: Formula, episodes: Any, **given: Any) -> Sequence[Array]:
 
 
 @functools.cache
-def _computation(formula: Formula, episodes_class: type) -> Estimator:
+def computation_of(formula: Formula, episodes_class: type) -> Estimator:
     """One object for each formula, since JAX compiles again for every new one."""
     form, outputs, kind = FORMS[formula.__name__]
     return kind(formula, episodes_class, form, outputs)

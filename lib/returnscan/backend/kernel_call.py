@@ -5,7 +5,6 @@ import functools
 import importlib.resources
 import math
 import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,57 +40,63 @@ def describe(
     The first operand has the job's shape. `outputs` has the shape of each one that is wanted.
     """
     lead, codes = next(iter(operands.values())), enumerations(library)
-    shape, is_wide = tuple(lead.shape), _type_name(lead) == "float64"
+    shape, is_wide = tuple(lead.shape), type_name(lead) == "float64"
     outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
     fields = [codes["form"][form], is_wide, outer, shape[axis], inner]
     fields += [reverse, window, len(operands) + len(outputs)]
 
-    arrays = [_readable(name, x, shape, axis, codes["type"]) for name, x in operands.items()]
-    for name, x in zip(operands, arrays, strict=True):
-        fields += [codes["operand"][name], codes["type"][_type_name(x)], x.shape[axis]]
-        fields += _broadcast(x.shape[:axis], shape[:axis]) + _broadcast(
-            x.shape[axis + 1 :], shape[axis + 1 :]
-        )
+    arrays, before, after = [], shape[:axis], shape[axis + 1 :]
+    for name, x in operands.items():
+        x, own = _in_known_type(name, x, codes["type"]), tuple(x.shape)
+        slabs, columns = _side(own[:axis], before), _side(own[axis + 1 :], after)
+        filled = (*slabs.shape, own[axis], *columns.shape)
+        arrays.append(x if filled == own else broadcast_to(x, filled))
+        fields += [
+            codes["operand"][name],
+            codes["type"][type_name(x)],
+            own[axis],
+            *slabs.counts,
+            *columns.counts,
+        ]
     for output, its_shape in outputs.items():
         fields += [codes["operand"][f"output{output}"], codes["type"]["float64" if is_wide else "float32"]]
         fields += [its_shape[axis], 1, outer, 1, inner]
     return fields, arrays
 
 
-def _type_name(x: Array) -> str:
-    name = str(x.dtype).removeprefix("torch.")
+def type_name(x: Array) -> str:
+    """The kernels' name for the type of an array or a tensor."""
+    return _name_of(x.dtype)
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
     return _SAME_BITS.get(name, name)
 
 
-def _readable(name: str, x: Array, shape: tuple[int, ...], axis: int, types: dict[str, int]) -> Array:
-    """`x` itself, unless it is of a rare type or is broadcast along an axis between two of its own."""
+def _in_known_type(name: str, x: Array, types: dict[str, int]) -> Array:
+    """`x` itself, unless it is of a rare type."""
     if name == "segment_ids" and x.dtype.itemsize < 4:
-        x = cast(x, int)
-    elif _type_name(x) not in types:
-        x = cast(x, bool)
-    before, after = slice(axis), slice(axis + 1, None)
-    filled = (
-        *_without_gaps(x.shape[before], shape[before]),
-        x.shape[axis],
-        *_without_gaps(x.shape[after], shape[after]),
-    )
-    return x if filled == tuple(x.shape) else broadcast_to(x, filled)
+        return cast(x, int)
+    return x if type_name(x) in types else cast(x, bool)
 
 
-def _own_axes(shape: Sequence[int]) -> range:
-    """From the first axis whose length is not 1 to the last."""
-    own = [i for i, length in enumerate(shape) if length != 1]
-    return range(own[0], own[-1] + 1) if own else range(0)
+class _Side(NamedTuple):
+    """An array's axes on one side of time, as the kernel reads them."""
+
+    shape: tuple[int, ...]  # with no axis of 1 left between two longer ones
+    counts: tuple[
+        int, int
+    ]  # once flattened: how many times in a row each element counts, and how many there are
 
 
-def _without_gaps(shape: Sequence[int], whole: Sequence[int]) -> list[int]:
-    own = _own_axes(shape)
-    return [length if i in own else 1 for i, length in enumerate(whole)]
-
-
-def _broadcast(shape: Sequence[int], whole: Sequence[int]) -> list[int]:
-    """With these axes flattened: how many times in a row each element counts, and how many there are."""
-    return [math.prod(whole[_own_axes(shape).stop :]), math.prod(shape)]
+@functools.lru_cache(maxsize=1024)
+def _side(own: tuple[int, ...], whole: tuple[int, ...]) -> _Side:
+    longer = [i for i, length in enumerate(own) if length != 1]
+    spanned = range(longer[0], longer[-1] + 1) if longer else range(0)
+    shape = tuple(length if i in spanned else 1 for i, length in enumerate(whole))
+    return _Side(shape, (math.prod(whole[spanned.stop :]), math.prod(shape)))
 
 
 class Status(NamedTuple):

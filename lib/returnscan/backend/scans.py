@@ -1,13 +1,13 @@
 """The linear scan and its sliding window, by any method."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
-from returnscan.arrays.operations import at_rank_of
+from returnscan.arrays.operations import Operation, at_rank_of
 from returnscan.backend.computation import Computation, Operands
 from returnscan.backend.primitive import run
 from returnscan.scan import linear
@@ -25,9 +25,15 @@ def using(method: str) -> linear.LinearScan:
     return partial(scan, method=method)
 
 
+@Operation
+def nearest(x: Array, is_there: Array, scan: Callable[..., Array], *, axis: int, reverse: bool) -> Array:
+    """`x` on the last row so far that `is_there`, in the order of a `scan`. On other rows `x` must be 0."""
+    return scan(Affine(1, x, is_there), reverse=reverse)
+
+
 def scan_windows(steps: Affine, length: int, *, axis: int, method: str) -> Array:
     """At each row t, the reverse `scan` as if row t+length-1 were cut. The last row must be cut."""
-    return run(_WINDOWS, _operands(steps), axis=axis, method=method, window=length)[0]
+    return run(WINDOWS, _operands(steps), axis=axis, method=method, window=length)[0]
 
 
 def _operands(steps: Affine) -> Operands:
@@ -64,4 +70,4 @@ def _windows(operands: Operands, *, axis: int, method: str, window: int) -> list
 
 
 SCAN = _Scan("scan", lambda operands, **options: [linear.scan(Affine(**operands), **options)], "linear")
-_WINDOWS = Computation("windows", _windows, "linear")
+WINDOWS = Computation("windows", _windows, "linear")

@@ -19,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="record the two grids alone; needs only JAX, NumPy and pandas",
     )
+    first = "first time GAE on five [B, T] shapes, plain and masked, and on tensors if PyTorch is installed"
+    add("--time-last", action="store_true", help=first)
     budget = "end within this time, keeping and adding to what the same code has measured"
     add("--budget", type=float, default=math.inf, metavar="SECONDS", help=budget)
     add("--cores", type=int, metavar="N", help="use N of the CPU's cores")
@@ -36,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
     deadline = time.time() + args.budget - time.process_time() - 3  # less the time to start, and to stop
     names = [GRID_NOTEBOOK] if args.grid_only else args.notebooks
     plan, record = options.plan(args, names, timings=into.resolve(), deadline=deadline)
+    if args.time_last and not any(source.stem == GRID_NOTEBOOK for source in plan):
+        raise ValueError(f"--time-last is timed with the grids, so name {GRID_NOTEBOOK} too, or no notebook")
     if args.budget == math.inf and not args.remeasure:
         record = record._replace(remeasure=("all",))
     platform = next(iter(plan.values())).get("device", args.device)
@@ -46,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         _keep_cores(args.cores)
     if args.isa:
         os.environ["RETURNSCAN_ISA"] = args.isa
-    print(f"Wrote {os.path.relpath(measure(plan, record, platform, args.isa))}")
+    print(f"Wrote {os.path.relpath(measure(plan, record, platform, args.isa, args.time_last))}")
     return 0
 
 

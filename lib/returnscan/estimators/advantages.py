@@ -180,7 +180,7 @@ def _values_and_next(
     # Each step's next value is that of the next unmasked row, and row T counts as one.
     is_there = ~episodes.at_next_row(~episodes.mask)
     found = where(is_there, spread(next_row, episodes.like), 0)
-    next_values = episodes.scan(Affine(1, found, is_there), reverse=True)
+    next_values = episodes.at_or_after(found, is_there)
     if episodes.truncated is not None:
         next_values = where(episodes.truncated, next_row, next_values)
     return values, next_values

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,10 +14,17 @@ from jax import Array
 
 from returnscan.arguments.contents import as_numbers, float_dtype
 from returnscan.arguments.shapes import broadcasts
-from returnscan.arrays.operations import ArrayLike, known_values
-from returnscan.arrays.placement import placed
-
-_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+from returnscan.arrays import histograms, rows
+from returnscan.arrays.operations import (
+    ArrayLike,
+    Operation,
+    broadcast_together,
+    cast,
+    known_values,
+    log_softmax,
+    stop_gradient,
+    where,
+)
 
 
 class CategoricalLoss(NamedTuple):
@@ -42,8 +51,13 @@ def categorical_projection(atoms: ArrayLike, probs: ArrayLike, support: ArrayLik
     References:
         Bellemare et al. (2017), A Distributional Perspective on Reinforcement Learning, arXiv:1707.06887.
     """
-    z, p, grid = as_numbers("atoms", atoms), as_numbers("probs", probs), _as_support(support)
-    a, b = np.shape(z), np.shape(p)
+    return project(as_numbers("atoms", atoms), as_numbers("probs", probs), as_numbers("support", support))
+
+
+def project(atoms: Array, probs: Array, support: Array) -> Array:
+    """`categorical_projection` of arrays or of tensors."""
+    _check_support(support)
+    a, b = tuple(np.shape(atoms)), tuple(np.shape(probs))
     aligned = min(len(a), len(b)) == 1 or (
         len(a) == len(b) > 0 and all(m == n or 1 in (m, n) for m, n in zip(a, b, strict=True))
     )
@@ -52,7 +66,7 @@ def categorical_projection(atoms: ArrayLike, probs: ArrayLike, support: ArrayLik
             f"atoms has shape {a} and probs has shape {b}; give both as [..., M] with the atoms "
             "on the last axis, or one of them as [M] to share it across the batch"
         )
-    return _project(z, p, grid)
+    return in_one_type(_project, atoms, probs, support)
 
 
 def categorical_td_loss(
@@ -86,105 +100,84 @@ def categorical_td_loss(
     References:
         Bellemare et al. (2017), A Distributional Perspective on Reinforcement Learning, arXiv:1707.06887.
     """
-    x, p, grid = as_numbers("logits", logits), as_numbers("next_probs", next_probs), _as_support(support)
-    if np.shape(x)[-1:] != grid.shape:
+    given = {"logits": logits, "next_probs": next_probs, "returns": returns, "discounts": discounts}
+    given |= {"support": support} | ({} if weights is None else {"weights": weights})
+    return td_loss(**{name: as_numbers(name, x) for name, x in given.items()})
+
+
+def td_loss(
+    logits: Array, next_probs: Array, returns: Array, discounts: Array, *, support: Array, weights: Any = None
+) -> CategoricalLoss:
+    """`categorical_td_loss` of arrays or of tensors."""
+    _check_support(support)
+    shape, count = tuple(np.shape(logits)), support.shape[0]
+    if shape[-1:] != (count,):
         raise ValueError(
-            f"logits has shape {np.shape(x)} but support has {grid.size} atoms; "
-            f"give logits as [..., {grid.size}], with the atoms on the last axis"
+            f"logits has shape {shape} but support has {count} atoms; "
+            f"give logits as [..., {count}], with the atoms on the last axis"
         )
-    if np.shape(p) != x.shape:
+    if np.shape(next_probs) != shape:
         raise ValueError(
-            f"next_probs has shape {np.shape(p)}; it needs the shape of logits, {x.shape}. "
+            f"next_probs has shape {tuple(np.shape(next_probs))}; it needs the shape of logits, {shape}. "
             "Select each sample's action in both first"
         )
-    batch = x.shape[:-1]
-    return _loss(
-        x,
-        p,
-        _per_sample("returns", returns, batch),
-        _per_sample("discounts", discounts, batch),
-        grid,
-        _per_sample("weights", 1 if weights is None else weights, batch),
+    for name, x in {"returns": returns, "discounts": discounts, "weights": weights}.items():
+        if (own := tuple(np.shape(x))) and not broadcasts(own, shape[:-1]):
+            raise ValueError(
+                f"{name} has shape {own}; it needs one value per sample, shape {shape[:-1]} "
+                "(that of logits without its last axis), or a single number"
+            )
+    return in_one_type(
+        _loss, logits, next_probs, returns, discounts, support, *([] if weights is None else [weights])
     )
 
 
-def _as_support(support: ArrayLike) -> Array:
-    grid = as_numbers("support", support)
-    if np.ndim(grid) != 1 or grid.size == 0:
+def _check_support(support: Array) -> None:
+    if len(shape := tuple(np.shape(support))) != 1 or shape == (0,):
         raise ValueError(
-            f"support has shape {np.shape(grid)}; it must be [K] with at least one atom. "
-            "Use jax.vmap for a different support per sample"
+            f"support has shape {shape}; it must be [K] with at least one atom. "
+            "Use vmap for a different support per sample"
         )
-    if (known := known_values(grid)) is not None:
-        points = known.astype(float_dtype(grid))
+    if (known := known_values(support)) is not None:
+        points = known if known.dtype == np.float64 else known.astype(np.float32)
         good = np.isfinite(points) & np.append(True, points[1:] > points[:-1])
         if not good.all():
             k = int(good.argmin())
             after = f", after {points[k - 1]}" if k else ""
             raise ValueError(f"support must be finite and increasing, but support[{k}] is {points[k]}{after}")
-    return grid
 
 
-def _per_sample(name: str, value: ArrayLike, batch: tuple[int, ...]) -> Array:
-    x = as_numbers(name, value)
-    shape = np.shape(x)
-    if shape and not broadcasts(shape, batch):
-        raise ValueError(
-            f"{name} has shape {shape}; it needs one value per sample, shape {batch} "
-            "(that of logits without its last axis), or a single number"
-        )
-    return x
+@Operation
+@partial(jax.jit, static_argnums=0)
+def in_one_type(formula: Callable[..., Any], *arrays: Array) -> Any:
+    """A formula's result, with all its arrays in the type that they are computed in."""
+    return formula(*(jnp.asarray(x, float_dtype(*arrays)) for x in arrays))
 
 
-@jax.jit
 def _project(atoms: Array, probs: Array, support: Array) -> Array:
-    dtype = float_dtype(atoms, probs, support)
-    atoms, probs = jnp.broadcast_arrays(jnp.asarray(atoms, dtype), jnp.asarray(probs, dtype))
-    project = partial(_project_one, support=jnp.asarray(support, dtype))
-    for _ in atoms.shape[:-1]:
-        project = jax.vmap(project)
-    return placed(project, like=atoms + probs)(atoms, probs)
+    return histograms.for_each_sample(
+        partial(_project_one, support=support), *broadcast_together(atoms, probs)
+    )
 
 
 def _project_one(atoms: Array, probs: Array, support: Array) -> Array:
-    atoms = jnp.where(atoms < support[0], support[0], jnp.where(atoms > support[-1], support[-1], atoms))
-    lower = _interval(atoms, support)
-    upper = jnp.minimum(lower + 1, support.size - 1)
-    low, high = support.at[lower].get(**_IN_BOUNDS), support.at[upper].get(**_IN_BOUNDS)
-    share = probs * ((atoms - low) / jnp.where(high == low, 1, high - low))
-    result = jnp.zeros_like(support).at[lower].add(probs - share, **_IN_BOUNDS)
-    return result.at[upper].add(share, **_IN_BOUNDS)
+    atoms = where(atoms < support[0], support[0], where(atoms > support[-1], support[-1], atoms))
+    lower = histograms.interval(atoms, support)
+    upper = (lower + 1).clip(None, support.shape[0] - 1)
+    low, high = histograms.look_up(support, lower), histograms.look_up(support, upper)
+    share = probs * ((atoms - low) / where(high == low, 1, high - low))
+    return histograms.totals(support, (lower, probs - share), (upper, share))
 
 
-def _interval(atoms: Array, support: Array) -> Array:
-    """The last k, short of the final grid point, with `support[k] <= atom`, found one bit at a time.
-
-    Comparisons cannot step past the last atom, as rounding `(atom - low) / spacing` can. This is
-    `jnp.searchsorted` with one array of state in place of two, which halves its time on a CPU.
-    """
-    last = max(support.size - 2, 0)
-    bits = last.bit_length()
-
-    def refine(i: Array, k: Array) -> Array:
-        trial = jnp.minimum(k + (2**bits >> (i + 1)), last).astype(k.dtype)
-        return jnp.where(support.at[trial].get(**_IN_BOUNDS) <= atoms, trial, k)
-
-    return jax.lax.fori_loop(0, bits, refine, jnp.zeros_like(atoms, jnp.int32))
-
-
-@jax.jit
 def _loss(
-    logits: Array, next_probs: Array, returns: Array, discounts: Array, support: Array, weights: Array
+    logits: Array, next_probs: Array, returns: Array, discounts: Array, support: Array, weights: Any = 1
 ) -> CategoricalLoss:
-    dtype = float_dtype(logits, next_probs, returns, discounts, support, weights)
-    next_probs, returns, discounts, support = (
-        jax.lax.stop_gradient(jnp.asarray(x, dtype)) for x in (next_probs, returns, discounts, support)
-    )
+    next_probs, returns, discounts, support = map(stop_gradient, (next_probs, returns, discounts, support))
     # The projection would clip an infinite return to a plausible target; times 0 it is NaN, and shows.
     returns = returns + (0 * returns + 0 * discounts)
-    shift, shrink, points = jnp.broadcast_arrays(returns[..., None], discounts[..., None], support)
+    shift, shrink, points = broadcast_together(returns[..., None], discounts[..., None], support)
     # With no discount every atom lands on the return, so any distribution will do: take the first atom.
-    ended, first, probs = jnp.broadcast_arrays(shrink == 0, jnp.arange(support.size) == 0, next_probs)
-    target = _project(shift + shrink * points, jnp.where(ended, first.astype(dtype), probs), support)
-    errors = -jnp.sum(target * jax.nn.log_softmax(logits.astype(dtype)), axis=-1)
-    return CategoricalLoss(jnp.sum(jnp.asarray(weights, dtype) * errors) / max(errors.size, 1), errors)
+    ended, first, probs = broadcast_together(shrink == 0, rows.numbers(support, 0) == 0, next_probs)
+    target = _project(shift + shrink * points, where(ended, cast(first, probs.dtype), probs), support)
+    errors = -(target * log_softmax(logits)).sum(-1)
+    return CategoricalLoss((weights * errors).sum() / max(math.prod(errors.shape), 1), errors)

@@ -140,8 +140,12 @@ class Episodes:
     def at_next_step(self, x: Array) -> Array:
         """`x[t+1]`, counting unmasked rows only. After the last of them comes 0."""
         if self.mask is not None:
-            x = self.scan(Affine(1, self.clear_masked(x), self.mask), reverse=True)
+            x = self.at_or_after(self.clear_masked(x), self.mask)
         return self.at_next_row(x)
+
+    def at_or_after(self, x: Array, is_there: Array) -> Array:
+        """`x` on the first row, from each on, that `is_there`. On other rows `x` must be 0."""
+        return scans.nearest(x, is_there, self.scan, axis=self.axis, reverse=True)
 
     def at_next_row(self, x: Array) -> Array:
         """`x[t+1]`, masked or not. After the last row comes 0."""

@@ -2,11 +2,9 @@
 
 import jax
 
-from returnscan.arrays.operations import Operation
 from returnscan.scan.operator import Combine, Tree
 
 
-@Operation
 def scan(combine: Combine, identity: Tree, elements: Tree, axis: int, reverse: bool) -> Tree:
     """Like `serial.scan`. A tree never starts from nothing, so it has no use for `identity`."""
     return jax.lax.associative_scan(combine, elements, reverse=reverse, axis=axis)

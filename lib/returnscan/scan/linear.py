@@ -10,7 +10,7 @@ from typing import Protocol
 from jax import Array
 
 from returnscan.arrays import rows
-from returnscan.arrays.operations import ArrayLike, spread
+from returnscan.arrays.operations import ArrayLike, Operation, spread
 from returnscan.scan import associative, chunked, serial, unrolled
 from returnscan.scan.operator import IDENTITY, Affine, apply, compose
 
@@ -33,7 +33,15 @@ def scan(steps: Affine, *, axis: int, reverse: bool, method: str) -> Array:
     """`y`, by a method that needs no kernel."""
     if method == "serial":
         return serial.apply_in_turn(steps, axis, reverse)
+    if method == "associative":
+        return by_tree(steps, axis, reverse)
     return by_composing(_ALL[method], steps, axis, reverse)
+
+
+@Operation
+def by_tree(steps: Affine, axis: int, reverse: bool) -> Array:
+    """`y` by the associative method."""
+    return by_composing(associative.scan, steps, axis, reverse)
 
 
 def by_composing(method: Callable[..., Affine], steps: Affine, axis: int, reverse: bool) -> Array:

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
-from numpy.lib.array_utils import normalize_axis_index
 
-from returnscan.arguments.contents import as_flags, flags_of_shape
-from returnscan.arguments.convention import checked
+from returnscan.arguments.convention import checked, checked_even_if_empty
 from returnscan.arguments.roles import (
     Axis,
     LeadingFlags,
@@ -18,8 +15,7 @@ from returnscan.arguments.roles import (
     RowOfFlags,
 )
 from returnscan.arrays import rows
-from returnscan.arrays.operations import ArrayLike, broadcast_to, cast, count_at_most, where
-from returnscan.arrays.placement import split_like
+from returnscan.arrays.operations import broadcast_to, cast, count_at_most, spread, where
 
 
 class AutoresetMask(NamedTuple):
@@ -29,8 +25,9 @@ class AutoresetMask(NamedTuple):
     last_done: Array
 
 
+@checked_even_if_empty
 def autoreset_mask(
-    done: ArrayLike, previous_done: ArrayLike | None = None, *, axis: int = 0
+    done: LeadingFlags, previous_done: RowOfFlags | None = None, *, axis: Axis = 0
 ) -> AutoresetMask:
     """Mask the dummy row that Gymnasium's next-step autoreset puts after each episode's last step.
 
@@ -38,19 +35,15 @@ def autoreset_mask(
         done: `[T, ...]`, `terminated | truncated`.
         previous_done: `[...]`, the `last_done` of the rollout before, since an episode may end on its last
             row. Leave it out just after `reset()`.
-        axis: the time axis.
 
     Returns:
         `AutoresetMask(mask, last_done)`, of shapes `[T, ...]` and `[...]`.
     """
-    flags = as_flags("done", done)
-    flags = jnp.moveaxis(flags, normalize_axis_index(axis, flags.ndim, "done"), 0)
-    row = flags.shape[1:]
-    before = (
-        jnp.zeros(row, bool) if previous_done is None else flags_of_shape("previous_done", previous_done, row)
-    )
-    shifted = jnp.concatenate([split_like(before[None], [flags]), flags])
-    return AutoresetMask(jnp.moveaxis(~shifted[:-1], 0, axis), shifted[-1])
+    shifted = rows.pad(done, 1, 0, False, axis)
+    if previous_done is not None:
+        shifted = where(rows.first(shifted, axis, False), previous_done, shifted)
+    last_done = rows.final(shifted, axis, False).squeeze(axis)
+    return AutoresetMask(~rows.between(shifted, 0, -1, axis), spread(last_done, last_done))
 
 
 @checked

@@ -14,7 +14,6 @@ import returnscan as rs
 from returnscan.machine.device import methods
 from returnscan.workbook.peers import jobs
 from returnscan.workbook.peers.jobs import GAMMA, LAM
-from returnscan.workbook.timing import device_time
 from returnscan.workbook.timing.harness import Contender, Race
 from returnscan.workbook.timing.schedule import Plan, measure
 
@@ -49,7 +48,7 @@ def gae_plan(shapes: Sequence[Sequence[int]], repeats: int, seed: int) -> Plan:
         raise ValueError(f"shapes is {shapes}; it must list [T, B] batches and [T] tapes")
     cells = [{"T": shape[0], "B": math.prod(shape[1:]), "steps": math.prod(shape)} for shape in shapes]
     settings = {"shapes": shapes, "peers": jobs.installed("rlax"), "repeats": repeats, "seed": seed}
-    return Plan("gae", partial(_gae_race, seed), cells, repeats, settings)
+    return Plan("gae", partial(_gae_race, seed), cells, repeats, settings, is_profiled=True)
 
 
 def random_tape(episodes: int, max_length: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -105,14 +104,15 @@ def _gae_race(seed: int, T: int, B: int, steps: int) -> Race:
         if entry.contender != jobs.OURS and not entry.time_last:
             answer = None if entry.contender == jobs.ELEMENTWISE else np.asarray
             contenders[entry.contender] = Contender(entry.call, answer)
-    for name, one in contenders.items():
-        contenders[name] = one._replace(facts=partial(device_time.facts, one.call))
+    return Race(contenders, advantages_in_float64(data))
 
-    # The answer in float64, by doubling in NumPy: a Python loop over millions of steps would take too long.
+
+def advantages_in_float64(data: dict[str, np.ndarray]) -> np.ndarray:
+    """GAE of a `rollout`, by doubling in NumPy: a Python loop over millions of steps would take too long."""
     discounts = GAMMA * ~data["terminated"]
     a, b, reach = LAM * discounts, data["rewards"] + discounts * data["values"][1:] - data["values"][:-1], 1
-    while reach < T and a[:-reach].any():
+    while reach < len(b) and a[:-reach].any():
         b[:-reach] += a[:-reach] * b[reach:]
         a[:-reach] *= a[reach:]
         reach *= 2
-    return Race(contenders, b)
+    return b

@@ -1,32 +1,32 @@
 """How long a call keeps an accelerator busy: its wall time, less dispatch and the gaps between launches."""
 
 import math
+import os
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
 
-_TRACED = 0.1  # A call that takes more seconds than this has too many launches to trace.
+LONGEST = 0.1  # A call that takes more seconds than this has too many launches to trace.
 
 
-def facts(call: Callable[[], Any]) -> dict[str, float]:
-    """`device_seconds` of a warm call, if it is short and JAX's profiler sees an accelerator run it."""
-    if jax.default_backend() == "cpu":
-        return {}
-    began = time.perf_counter()
+def is_wanted(platform: str) -> bool:
+    """Whether calls are profiled on this platform. RETURNSCAN_PROFILE=1 rehearses it on a CPU."""
+    return platform != "cpu" or os.environ.get("RETURNSCAN_PROFILE") == "1"
+
+
+def measure(call: Callable[[], Any], wall_seconds: float) -> float:
+    """The seconds for which one call keeps the device busy, or 0 if JAX's profiler sees no device run it."""
     jax.block_until_ready(call())
-    if not (calls := min(int(_TRACED / (time.perf_counter() - began)), 20)):
-        return {}
+    calls = min(math.ceil(LONGEST / wall_seconds), 20)
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
             for _ in range(calls):
                 jax.block_until_ready(call())
         traces = (jax.profiler.ProfileData.from_file(str(path)) for path in Path(folder).rglob("*.xplane.pb"))
-        seconds = sum(map(busy_seconds, traces))
-    return {"device_seconds": float(f"{seconds / calls:.4g}")} if seconds else {}
+        return float(f"{sum(map(busy_seconds, traces)) / calls:.4g}")
 
 
 def busy_seconds(trace: Any) -> float:

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import pandas as pd
 
 from returnscan.workbook.context import places, shell
-from returnscan.workbook.timing import contention, harness, store
+from returnscan.workbook.timing import contention, device_time, harness, store
 from returnscan.workbook.timing.harness import Race
 
 Cell = dict[str, Any]
@@ -23,6 +24,7 @@ class Plan(NamedTuple):
     cells: Sequence[Cell]
     repeats: int
     settings: dict[str, Any]
+    is_profiled: bool = False  # On an accelerator, it also gets the column `device_seconds`.
 
 
 def benchmark(
@@ -42,8 +44,11 @@ def benchmark(
     return measure(Plan(name, race, cells, repeats, settings | {"cells": cells, "repeats": repeats}))[0]
 
 
-def measure(*plans: Plan, timeout: float = math.inf) -> list[pd.DataFrame]:
-    """Each plan's table, completed as far as the run's deadline and `timeout` seconds for a cell allow."""
+def measure(*plans: Plan, timeout: float = math.inf, profiles: bool = True) -> list[pd.DataFrame]:
+    """Each plan's table, completed as far as the run's deadline and `timeout` seconds for a cell allow.
+
+    The profiler runs only after every timing has been saved. Without `profiles` it is left to `profile`.
+    """
     run, tables = places.current(), [_TableInProgress(plan) for plan in plans]
     turns = [
         (rank, filling, cell)
@@ -57,7 +62,15 @@ def measure(*plans: Plan, timeout: float = math.inf) -> list[pd.DataFrame]:
             if (left := run.deadline - time.time()) > 0:
                 share = min(left / (len(queue) - done), timeout / 4)
                 filling.fill(cell, left=min(left, timeout), share=share)
+    for filling in tables if profiles else ():
+        filling.add_device_times()
     return [store.hand_out(filling.table, reused=filling.reused) for filling in tables]
+
+
+def profile(*plans: Plan) -> None:
+    """Add `device_seconds` to the tables that another process has just measured from the same plans."""
+    for filling in [_TableInProgress(plan) for plan in plans]:
+        filling.add_device_times()
 
 
 def _coarse_to_fine(cells: list[Cell]) -> list[Cell]:
@@ -132,3 +145,30 @@ class _TableInProgress:
         missing = [[one, lacking if one == cell else self.lacks(one)] for one in self.cells]
         table = self.table._replace(contention=shares, missing=[entry for entry in missing if entry[1] != []])
         self.table, self.reused = store.save(table, pd.DataFrame(self.rows)), False
+
+    def add_device_times(self) -> None:
+        """Profile each contender that has been timed, and save after each cell. A fault is only reported."""
+        if not self.plan.is_profiled or not device_time.is_wanted(jax.default_backend()):
+            return
+        for cell in _coarse_to_fine(self.cells):
+            lacking = [row for row in self.samples(cell) if pd.isna(row.get("device_seconds"))]
+            seconds = {
+                row["method"]: row["seconds"] for row in lacking if row["seconds"] < device_time.LONGEST
+            }
+            if not seconds or time.time() > places.current().deadline:
+                continue
+            try:
+                race = self.plan.race(**cell)
+                calls = harness.contenders(race if isinstance(race, Race) else Race(race))
+                found = {name: device_time.measure(calls[name].call, wall) for name, wall in seconds.items()}
+                fault = "" if any(found.values()) else "its trace holds no work on a device"
+            except Exception as error:  # The profiler's errors share no base class.
+                fault = f"it raised {type(error).__name__}: {error}"
+            if fault:
+                shell.remark(
+                    f"The profiler gave no `device_seconds` for `{self.plan.name}`: {fault}. The timings are saved."
+                )
+                return
+            for row in lacking:
+                row["device_seconds"] = found.get(row["method"]) or None
+            self.table = store.save(self.table, pd.DataFrame(self.rows))
