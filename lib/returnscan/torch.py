@@ -124,7 +124,7 @@ def _in_one_type(checked: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 @torch.compiler.allow_in_graph
 def _call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Tensor, ...]:
-    """A function's results. `torch.compile` does not read this code, but records the operations that it runs."""
+    """A function's results. `torch.compile` does not read this code, but records what it runs."""
     results = _CALLS[name](*args, **kwargs)
     return tuple(x.contiguous() for x in (results if isinstance(results, tuple) else [results]))
 

@@ -69,11 +69,9 @@ def test_measure_has_the_timeout_that_its_error_suggests(write_notebook, capsys)
 def test_a_profiler_that_kills_its_process_loses_no_timing(home, write_notebook, monkeypatch, capsys):
     """The first trace works, and the next ends the process as a fault in a driver would."""
     (home / "sitecustomize.py").write_text(
-        "import os, sys\n"
-        "sys.modules.update(torch=None, rlax=None)\n"
-        "from returnscan.workbook.timing import device_time\n"
-        "seen = []\n"
-        "device_time.measure = lambda call, _: seen.append(call) or (1e-6 if len(seen) < 8 else os._exit(11))\n"
+        "import os, sys\nsys.modules.update(torch=None, rlax=None)\nfrom returnscan.workbook.timing import "
+        "device_time\nseen = []\ndevice_time.measure = lambda call, _: seen.append(call) or (1e-6 if "
+        "len(seen) < 8 else os._exit(11))\n"
     )
     monkeypatch.setenv("PYTHONPATH", str(home), prepend=os.pathsep)
     monkeypatch.setenv("RETURNSCAN_PROFILE", "1")

@@ -93,12 +93,25 @@ def test_the_examples(name, family, formula):
         (
             "jnp.where(e, jnp.maximum(y, x), G * y)",
             "clipped a low",
-            ["jnp.where(e, 1, G) >= 0", "abs(y) <= 1e+30"],
+            ["jnp.where(e, 1, G) >= 0"],
         ),
-        ("jnp.maximum(x, -G * y)", "median a p q", ["abs(y) <= 1e+30"]),
-        ("z * jnp.maximum(x, z * y)", "clipped a low high", ["z**2 >= 0", "abs(y) <= 1e+30"]),
+        ("jnp.maximum(x, -G * y)", "median a p q", []),
+        ("z * jnp.maximum(x, z * y)", "clipped a low high", ["z**2 >= 0"]),
         ("jnp.clip(z * y + x, -1, u)", "median a b p q", []),
+        ("y - jnp.minimum(y, u) + x", "clipped b low", []),
+        ("y + jax.nn.relu(x - y)", "clipped low", []),
+        (
+            "jnp.maximum(x + (1 - e) * y, jnp.where(d, z, -jnp.inf))",
+            "clipped a b low",
+            ["1 - jnp.asarray(e, int) >= 0"],
+        ),
+        (
+            "-u * e * jnp.minimum(y, jnp.where(d, z, jnp.inf))",
+            "median a p q",
+            ["u*jnp.asarray(e, float) >= 0"],
+        ),
         ("jnp.logaddexp(x, y)", "soft floor", []),
+        ("0.3 * jnp.logaddexp(x / 0.3, (y + z) / 0.3)", "soft shift floor", []),
         ("jax.nn.softplus(y + x) - z", "soft shift floor", []),
         ("-jnp.logaddexp(-T * y, -T * x) / T", "soft floor", []),
         ("jnp.where(e, T * jnp.logaddexp(y / T, x), y + z)", "soft shift floor", ["T >= 0"]),
@@ -216,7 +229,13 @@ def test_a_late_negative_factor_gives_the_operator_for_either_sign(written):
         ("jnp.tanh(y + x)", "tanh", "gae", None),
         ("jnp.tanh(y @ np.eye(3))", "tanh", "successor_features", None),
         ("jnp.maximum(y, G * y + x)", "max", "reach_avoid", None),
-        ("y + u * (jnp.maximum(y, x) - y)", "sub", "reach_avoid", None),
+        ("y + u * (jnp.maximum(y, x) - y)", "add", "reach_avoid", None),
+        (
+            "e * jnp.maximum(y, x) + (1 - e) * y",
+            "add",
+            "reach_avoid",
+            "jnp.maximum(y, jnp.where(e, x, -jnp.inf))",
+        ),
         ("jnp.logaddexp(x, G * y)", "logaddexp", "soft_stopping", None),
         ("u * jnp.logaddexp(x, y / u)", "logaddexp", "soft_stopping", None),
         ("jnp.maximum(jnp.logaddexp(x, y), z)", "max", "soft_stopping", None),
@@ -238,7 +257,7 @@ def test_a_step_in_no_family_is_refused(written, expression, operation, example,
         recurrence.load(written(one_line(expression)))
     assert f"data/recurrences/{example}.py" in str(raised.value) and (EXAMPLES / f"{example}.py").exists()
     if remedy:
-        assert re.match(r"jnp\.\w+", remedy[remedy.rindex("jnp.") :])[0] in str(raised.value)
+        assert re.findall(r"jnp\.\w+(?=\()", remedy)[-1] in str(raised.value)
         assert_is_its_loop(recurrence.load(written(one_line(remedy))), 4)
 
 
@@ -257,3 +276,95 @@ def test_a_length_is_left_out_if_its_matrices_would_fill_the_memory(written):
     with pytest.raises(ValueError, match=r"16,384 numbers for each row.*smaller carry"):
         recurrence.load(path, [1025])
     assert recurrence.load(written(one_line("x + y[::-1]")), [1025]).lengths == (1025,)
+
+
+def standalone(mine, *edit):
+    names = {}
+    exec(f"{mine.source}\n{mine.derived_source}".replace(*edit or ("", "")), names)
+    return names
+
+
+@pytest.mark.parametrize(
+    "expression", ["jnp.maximum(y, x - x.mean())", "jnp.maximum(y, x / len(x))", "jnp.maximum(y, x[-1])"]
+)
+def test_source_that_holds_a_shape_refuses_another(written, expression):
+    mine = recurrence.load(written(one_line(expression)))
+    names = standalone(mine)
+    with pytest.raises(ValueError, match=r"shapes \[\(3,\), .* Study the loop again .* jax.vmap"):
+        names["derived_scan"](*names["example"](4, 5))
+    init, rows = jax.tree.map(lambda *xs: np.stack(xs), *(names["example"](4, 3, seed) for seed in (0, 1)))
+    want = jax.vmap(mine.loop)(init, rows)[1]
+    np.testing.assert_allclose(jax.vmap(names["derived_scan"])(init, rows)[1], want, 1e-5)
+    assert_is_its_loop(recurrence.load(written(one_line(expression).replace("envs=3", "envs=5"))), 4)
+
+
+def test_a_matrix_refuses_a_carry_without_its_batch_axis(written):
+    source = "def step(y, x): return x + jnp.flip(y, -1) / 2, y\n"
+    mine = recurrence.load(written(source + "def example(n): return np.ones((4, 2)), np.ones((n, 4, 2))"))
+    with pytest.raises(ValueError, match="numbers of axes"):
+        mine.scan(np.ones(2), np.ones((5, 2)))
+
+
+def test_whole_floats_stay_floats_and_named_integers_keep_their_names(written):
+    source = "CAP, AXIS, POWER = 2, 0, 2\n" + one_line(
+        "jnp.minimum(y + jnp.where(d, 1e5, 0.0) ** POWER * 1e-10 + (100_000 * e * 1.0) ** 2 * 1e-10, CAP + "
+        "u[AXIS])"
+    )
+    names = standalone(recurrence.load(written(source)), "CAP, AXIS, POWER = 2,", "CAP, AXIS, POWER = 50,")
+    init, rows = names["example"](30)
+    want = jax.lax.scan(names["step"], init, rows)[1]
+    assert want.max() > 10
+    np.testing.assert_allclose(names["derived_scan"](init, rows)[1], want, 1e-4)
+
+
+def test_absent_bounds_survive_a_product_that_underflows_and_give_gamma_its_gradient(written):
+    mine = recurrence.load(written(one_line("x + G * jnp.maximum(y, jnp.where(u > 2, z, -jnp.inf))")))
+    names, (init, rows) = standalone(mine), mine.example(300)
+
+    def total(gamma, scan):
+        names["G"] = gamma
+        return scan(lambda carry, row: names["step"](carry, row))[1].sum()
+
+    got = jax.value_and_grad(total)(
+        0.25, lambda step: names["derived_scan"](init, rows, "chunked", step=step)
+    )
+    want = jax.value_and_grad(total)(0.25, lambda step: jax.lax.scan(step, init, rows))
+    np.testing.assert_allclose(got, want, 1e-4)
+
+
+def test_a_carry_of_minus_infinity_stays_so_until_its_first_bound(written):
+    mine = recurrence.load(written(one_line("jnp.where(d, jnp.maximum(x, G * y), y)")))
+    _, rows = mine.example(70)
+    want = mine.loop(np.full(3, -np.inf), rows)[1]
+    assert np.isinf(want).any()
+    np.testing.assert_allclose(mine.scan(np.full(3, -np.inf), rows, "chunked")[1], want, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("step", "start", "words"),
+    [
+        ("jnp.minimum(2 * y, 64)", 1, "overflow"),
+        ("jnp.where(x, jnp.maximum(y, 0), y - 1)", -2 * 10**9, "stand in"),
+    ],
+)
+def test_integers_that_no_operator_would_hold_can_be_floats(written, step, start, words):
+    source = f"def step(y, x): return {step}, y\ndef example(n): return {start}%s, np.arange(n) > 4"
+    with pytest.raises(ValueError, match=f"{words}.* as a float"):
+        recurrence.load(written(source % ""))
+    assert_is_its_loop(recurrence.load(written(source % ".0")), 70, method="chunked")
+
+
+@pytest.mark.parametrize(
+    ("term", "formula"),
+    [
+        ("jnp.abs(x[:, None] - x[None, :]).sum(0)", r"x\left[:, \mathrm{None}\right]"),
+        ("x - x.astype(int)", r"x - \mathrm{int}\left(x\right)"),
+        ("jnp.outer(x, z).sum(0) - jnp.outer(x, z).sum(1)", ", [1]"),
+        ("(x + z) @ jnp.outer(x, z)", r"\left(x + z\right) \,@"),
+        ("jnp.einsum('i,ji->j', x, jnp.outer(x, z))", r"\mathrm{einsum}"),
+        ("x * jnp.array([1.0, 2, 3]) - x * jnp.array([3.0, 2, 1])", "[3.0, 2.0, 1.0]"),
+    ],
+)
+def test_a_formula_keeps_what_tells_its_terms_apart(written, term, formula):
+    mine = recurrence.load(written(one_line(f"jnp.maximum(y, {term})")))
+    assert formula in document.markdown(account.elements(mine))

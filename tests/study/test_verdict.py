@@ -68,7 +68,7 @@ LATE_FAULTS = {
     ),
     "a gradient that is stopped on a rare row": (
         summed("y + x", "jnp.where(x > 5, jax.lax.stop_gradient(x), x)", "np.sin(t) + 9 * (t == 333)"),
-        "the gradients differ",
+        "the gradient with respect to `x` differs",
     ),
 }
 
@@ -120,6 +120,36 @@ def test_a_factor_of_zero_is_named_and_a_reached_bound_is_not(written, only_seri
     assert (
         studies.follow_nan(recurrence.load(written(crowded), [200])).text == "A NaN stays in its own episode."
     )
+
+
+def test_a_tracker_that_starts_at_minus_infinity_passes_and_is_said_to_keep_a_nan(written, two_methods):
+    source = """
+def step(carry, row):
+    (total, best), (reward, done) = carry, row
+    best = jnp.where(done, jnp.maximum(best, total + reward), best)
+    return (jnp.where(done, 0, total + reward), best), best
+def example(length): return (0.0, -np.inf), (np.sin(np.arange(length)), np.arange(length) % 9 == 8)
+"""
+    mine = recurrence.load(written(source), [70])
+    assert not studies.verify(mine).failed and not studies.prove(mine).failed
+    source = source.replace(
+        "jnp.where(done, jnp.maximum(best, total + reward), best)", "jnp.maximum(best, total)"
+    )
+    assert "No row resets `best`" in studies.follow_nan(recurrence.load(written(source), [70])).text
+
+
+@pytest.mark.parametrize(
+    ("carried", "words"),
+    [("y + jnp.log1p(-done)", "adding an infinity"), ("jnp.where(done, -jnp.inf, y)", "stays")],
+)
+def test_an_episode_that_ends_in_log_space(written, only_serial, carried, words):
+    source = f"""
+def step(y, row):
+    x, done = row
+    return jnp.logaddexp(x, {carried}), y
+def example(length): return 0.0, (np.sin(np.arange(length)), 1.0 * (np.arange(length) % 9 == 8))
+"""
+    assert words in studies.follow_nan(recurrence.load(written(source))).text
 
 
 def test_resets_keep_a_nan_out_of_the_scan(written, only_serial):

@@ -1,4 +1,4 @@
-"""Sorting numbers into the intervals of a grid. On JAX's arrays each takes one sample, under `for_each_sample`."""
+"""Sorting numbers into the intervals of a grid. JAX's versions take one sample at a time."""
 
 from collections.abc import Callable
 from typing import Any

@@ -78,7 +78,7 @@ def histogram_totals(grid: Tensor, *parts: tuple[Tensor, Tensor]) -> Tensor:
 
 
 def known_values(x: Tensor) -> np.ndarray | None:
-    """The values of a tensor on the host. Reading any other would wait for its device, or has nothing to read."""
+    """The values of a tensor on the host. Reading one on an accelerator would wait for it."""
     if not is_on_host(x):
         return None
     # Through DLPack, since a tensor that has shared its memory by `numpy()` can never be resized.

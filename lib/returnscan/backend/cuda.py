@@ -91,7 +91,7 @@ class Division(NamedTuple):
 
 
 class Job(NamedTuple):
-    """A call of the kernel: its fields, the arrays that it reads, the shapes that it writes, and its division."""
+    """A call of the kernel, with the arrays that it reads and the shapes that it writes."""
 
     fields: list[int]
     arrays: list[Array]
@@ -104,7 +104,7 @@ class Job(NamedTuple):
 
 
 def is_fused(computation: Computation, operands: Operands, options: dict[str, Any]) -> bool:
-    """Whether the kernel does all of a computation. Otherwise its formula builds the steps, and the kernel scans."""
+    """Whether the kernel does it all. Otherwise the formula builds the steps, and the kernel scans them."""
     return computation.form in FORMS and "window" not in options and not {"mask", "segment_ids"} & {*operands}
 
 
@@ -135,7 +135,7 @@ def call(computation: Computation, operands: Operands, **options: Any) -> Sequen
 
 
 def run(job: Job, addresses: list[int], scratch: int, scratch_bytes: int, stream: int) -> None:
-    """Queue the kernel on a stream without XLA, for the C-ordered memory of its operands and then its outputs."""
+    """Queue the kernel without XLA, on the C-ordered memory of its operands and then of its outputs."""
     entry = library().returnscan_run
     entry.restype = ctypes.c_char_p
     fault = entry(

@@ -22,8 +22,8 @@ _NAME = "returnscan::compute"
 _LIBRARY = torch.library.Library("returnscan", "DEF")
 # `names` has a word for each operand. A `window` of 0 is none.
 _LIBRARY.define(
-    "compute(Tensor[] operands, str computation, str names, int axis, bool reverse, SymInt window, str method)"
-    " -> Tensor[]",
+    "compute(Tensor[] operands, str computation, str names, int axis, bool reverse, SymInt window, str "
+    "method) -> Tensor[]",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 compute = torch.ops.returnscan.compute.default
@@ -108,7 +108,7 @@ def _backward(ctx: Any, cotangents: Sequence[Tensor | None]) -> tuple[Any, ...]:
 
 
 class _Transformable(torch.autograd.Function):
-    """The operator with the same rules, for `torch.func`, which cannot use an operator's own backward pass."""
+    """The operator and its rules for `torch.func`, which cannot use an operator's own backward pass."""
 
     @staticmethod
     def forward(settings: tuple[Any, ...], *operands: Tensor) -> tuple[Tensor, ...]:

@@ -80,7 +80,7 @@ def _stages(values: dict[str, Any], profile: str, platform: str, with_time_last:
             stages.append(_Stage(_profile, plans, share_to_profile))
 
     if with_time_last:
-        add(time_last.plans(profile, repeats, seed), 0.35, 0.25)
+        add(time_last.plans(profile, repeats, seed), 0.45, 0.3)
         if jobs.installed("torch") and platform != "tpu":
             add(time_last.plans(profile, repeats, seed, on_tensors=platform), 0.3, 0)
     grids = [grid.gae_plan(values["shapes"], repeats, seed)]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from returnscan import affine_scan, segmented_scan
 from returnscan.arrays.jax_versions import enable_x64
+from returnscan.loops.body import Step
 from returnscan.loops.rules import NotAffine
 from returnscan.loops.traced_function import TracedFunction
 from returnscan.machine import scripts
@@ -55,7 +56,10 @@ def load(path: str | os.PathLike[str], lengths: Sequence[int] = (TRIAL,)) -> Rec
         needed += ["elements", "combine"]
     for name in needed:
         if not callable(names.get(name)):
-            raise ValueError(f"{path.name} defines no function `{name}{_SIGNATURES[name]}`")
+            why = ""
+            if name in ("elements", "combine"):
+                why = ". An operator needs both `elements` and `combine`; rename a helper of either name"
+            raise ValueError(f"{path.name} defines no function `{name}{_SIGNATURES[name]}`{why}")
     if not isinstance(reverse := names.get("reverse", False), bool):
         raise ValueError(f"{path.name}: `reverse` must be True or False, got {reverse!r:.60}")
     found = Recurrence(
@@ -114,16 +118,40 @@ def _derived(found: Recurrence) -> Recurrence:
         samples = [
             (nan_check.carries_before(found.step, init, rows, found.reverse), rows) for init, rows in examples
         ]
+        named, carry, row = found.trace_step(*examples[0])
+        follows_shapes = _follows_shapes(found.step, carry, row)
         try:
-            stages, writer = derivation.stages(found.trace_step(*examples[0])[0], found.code, samples)
+            stages, writer = derivation.stages(named, found.code, samples)
         except derivation.NoFamily as error:
             remedy = (
                 "If the step has an associative form, define `elements(rows)` and `combine(earlier, later)`."
             )
             raise ValueError(f"{found.path.name}: {error} {remedy}") from None
-    source = derived_file.source(stages, writer, found.reverse, found.namespace)
+    source = derived_file.source(stages, writer, found.reverse, found.namespace, follows_shapes)
     found = dataclasses.replace(found, stages=tuple(stages), derived_source=source)
     return _with_derived_scan(found, python_source.run(source, found.namespace))
+
+
+def _follows_shapes(step: Step, carry: Tree, row: Tree) -> bool:
+    """Whether the step does other arithmetic if its axes are longer, or if there is one more of them."""
+
+    def arithmetic(reshape: Callable[[tuple[int, ...]], tuple[int, ...]]) -> list[Any]:
+        types = jax.tree.map(lambda x: jax.ShapeDtypeStruct(reshape(x.shape), x.dtype), (carry, row))
+        program = TracedFunction(step, *types)
+        ops = program.leading_to(program.outputs[: len(jax.tree.leaves(carry))])
+        return [
+            str(op.run()[0]) if op.name == "constant" else op.name
+            for op in ops
+            if op.name != "broadcast_in_dim"
+        ]
+
+    own = arithmetic(lambda shape: shape)
+    try:
+        return own != arithmetic(lambda shape: tuple(n + 1 for n in shape)) or own != arithmetic(
+            lambda shape: (7, *shape)
+        )
+    except Exception:  # The reader's step takes no other shapes.
+        return True
 
 
 def _with_derived_scan(found: Recurrence, names: dict[str, Any]) -> Recurrence:

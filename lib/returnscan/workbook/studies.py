@@ -56,7 +56,7 @@ def compose(recurrence: Recurrence) -> None:
 def prove(recurrence: Recurrence) -> Finding:
     """Prove, test or refute each operator, on the elements of all the study's lengths together."""
     with scripts.blame(recurrence.path, "the test of its operator"), enable_x64():
-        scans = zip(*map(recurrence.operators, recurrence.lengths), strict=True)
+        scans = list(zip(*map(recurrence.operators, recurrence.lengths), strict=True))
         examinations = [_examine(by_length) for by_length in scans]
     say(document.markdown(account.proof(recurrence, examinations)))
 
@@ -68,10 +68,15 @@ def prove(recurrence: Recurrence) -> Finding:
     if "tested" in verdicts:
         text = "The operator is associative in a test, but that is not proved"
     if provisos := list(dict.fromkeys(proviso for one in examinations for proviso in one.provisos)):
-        text += f", provided that {listed(provisos)}"
+        text += f", provided that {listed(provisos)} in every element, as it is in the example's"
     text += "."
+    elements = [x for scan in scans for _, x in scan]
+    if not all(np.isfinite(x).all() for x in jax.tree.leaves(elements)):
+        text += " Elements that hold an infinity or a NaN were only tested."
     if assumed := [f"`{line}`" for stage in recurrence.stages for line in stage.assumptions]:
         text += f" Its derivation assumes {listed(assumed)}, which holds on every row that was checked."
+    if recurrence.stages and any((np.abs(x.get("a", 0)) > 1).any() for x in elements):
+        text += " Some factors exceed 1, so on other rows their product may overflow in a parallel method."
     return Finding(text, False, examinations)
 
 
@@ -120,10 +125,11 @@ def verify(recurrence: Recurrence) -> Finding:
             f"All {len(worst)} methods match the loop in float64, in values and gradients, on "
             f"{_rows(recurrence.lengths)}. The largest error is {largest} of the largest value."
         )
-    if checks["has_ties"].any():
+    if tied := [f"`{name}`" for name in checks["tied_input"].unique() if name]:
         text += (
-            " The gradients were compared on slightly moved inputs. On the exact ones they differ, as they "
-            "do where two operands of a maximum or a minimum tie and there is no one gradient."
+            f" On the exact inputs, the gradient with respect to {listed(tied)} is not the loop's. It "
+            "agrees once they are moved very slightly, so the cause is a tie in a maximum or a minimum, in "
+            "your loop or in the operator."
         )
     if recurrence.too_long:
         text += f" Its matrices would fill the memory on {_rows(recurrence.too_long)}, so that was not run."
@@ -141,14 +147,21 @@ def _rows(lengths: Any) -> str:
 
 def follow_nan(recurrence: Recurrence) -> Finding:
     """See whether a NaN gets from one episode into another, on the shortest example that has a cut."""
-    crosses: dict[str, bool] = next(filter(None, map(recurrence.nan_crosses, recurrence.lengths)), {})
+    checks = map(recurrence.follow_nan, recurrence.lengths)
+    crosses, is_by_factor, never_cut = next((one for one in checks if one.crosses), ({}, False, ()))
     if not crosses:
-        text = "The example has no cut with floats before it, so no NaN could be followed across one."
-    elif crosses[LOOP]:
+        text = "No NaN was followed, since that needs rows of floats and a row that drops the carry."
+    elif crosses[LOOP] and is_by_factor:
         text = (
             "**A NaN crosses from one episode into another**, because the loop multiplies its carry by 0 "
-            "where it should select, and `0 * nan` is `nan`. For each part `y` of the carry, write "
-            "`jnp.where(done, 0, y)` in place of `(1 - done) * y`."
+            "where it should select, and `0 * nan` is `nan`. Select the carry before it meets that factor: "
+            "for example, write `jnp.where(done, 0, y)` in place of `(1 - done) * y`."
+        )
+    elif crosses[LOOP]:
+        text = (
+            "**A NaN crosses from one episode into another**, because the loop drops its carry by "
+            "arithmetic, such as adding an infinity. Select the value at an episode's end with `jnp.where` "
+            "instead."
         )
     elif any(crosses.values()):
         text = "**A NaN crosses from one episode into another** in the scan, though not in your loop. "
@@ -156,6 +169,12 @@ def follow_nan(recurrence: Recurrence) -> Finding:
             text += "Mark the rows that drop the carry in `resets(rows)`."
         else:
             text += "A scan starts afresh only where a row drops every part of the carry that it holds."
+    elif never_cut:
+        named = recurrence.named_step()[0]
+        leaves = listed(f"`{named.names[named.program.inputs[leaf]]}`" for leaf in never_cut)
+        text = (
+            f"No row resets {leaves}, so a NaN that gets there stays. In the rest of the carry, it does not."
+        )
     else:
         text = "A NaN stays in its own episode."
     say(text)
@@ -195,8 +214,9 @@ def race(
         names = listed(f"`{x}`" for x in drifted["method"].unique())
         where = _rows(sorted({*drifted["length"]}))
         sentences.append(
-            f"**In the type that was timed, the loop differs from {names} by more than 0.1%** on {where}. "
-            "They agree in float64, so rounding or overflow is the cause. Those timings are not counted."
+            f"**Without float64, as it was timed, the loop differs from {names} by more than 0.1%** on "
+            f"{where}. They agree in float64, so rounding or overflow is the cause. Those timings are not "
+            "counted."
         )
     return Finding(" ".join(sentences), False, samples)
 
@@ -212,7 +232,8 @@ def _shown(standings: pd.DataFrame, loops: dict[str, Any]) -> pd.DataFrame:
         "fastest method": standings["rival"],
         "its speed against the loop": standings["speedup"].map("{:.2f} times".format),
         "faster": [
-            "your loop" if x in loops else "the scan" if x else "neither" for x in standings["leader"]
+            "your loop" if x in loops else "the scan" if x else "within the noise"
+            for x in standings["leader"]
         ],
     }
     return pd.DataFrame(columns).rename("{:,}".format).rename_axis("rows")
@@ -224,15 +245,15 @@ def _on_speed(job: str, standings: pd.DataFrame, loops: dict[str, Any]) -> str:
         standings[standings["leader"].isin(loops)],
     )
     clauses = []
+
+    def by(ratios: pd.Series) -> str:
+        return f"by {'up to ' if len(ratios) > 1 else ''}{ratios.max():.1f} times"
+
     if len(lost):
-        clauses.append(
-            f"**your loop is faster** on {_rows(lost.index)}, by up to {1 / lost['speedup'].min():.1f} times"
-        )
+        clauses.append(f"**your loop is faster** on {_rows(lost.index)}, {by(1 / lost['speedup'])}")
     if len(won):
         best: Any = won.loc[won["speedup"].idxmax()]
-        clauses.append(
-            f"the scan is faster on {_rows(won.index)}, by up to {best.speedup:.1f} times with `{best.rival}`"
-        )
+        clauses.append(f"the scan is faster on {_rows(won.index)}, {by(won['speedup'])} with `{best.rival}`")
     if len(tied := standings[standings["leader"] == ""]):
         clauses.append(f"neither is clearly faster on {_rows(tied.index)}")
     return f"{'For the values alone' if job == speed.VALUES else 'With the gradient'}, {'; '.join(clauses)}."

@@ -63,7 +63,7 @@ def _race(contenders: Callable[..., Any], is_masked: bool, seed: int, shape: str
         kept = data["mask"][row] if is_masked else np.ones(length, bool)
         own = {name: x[row][np.append(kept, True)[: x.shape[1]]] for name, x in data.items()}
         answer[kept] = grid.advantages_in_float64(own)
-    # A copy reads and writes each of its bytes, so half as many move what GAE must: its inputs and one result.
+    # A copy reads and writes each of its bytes, so it needs half those of GAE's inputs and one result.
     copied = math.ceil((sum(x.nbytes for x in data.values()) + data["rewards"].nbytes) / 8)
     return Race(contenders(data, np.resize(data["rewards"], copied), checked), expected)
 

@@ -11,7 +11,7 @@ import sympy
 from returnscan.loops.body import Body
 from returnscan.scan.operator import Tree
 from returnscan.workbook.drawing.prose import listed
-from returnscan.workbook.study import derived_file, normal_form, notation, variable_names
+from returnscan.workbook.study import derived_file, normal_form, notation, python_source, variable_names
 from returnscan.workbook.study.associativity import Examination
 from returnscan.workbook.study.derivation import Stage
 from returnscan.workbook.study.document import Block, Equations
@@ -27,9 +27,8 @@ _KINDS = {
     "clipped": "an affine map that is clipped",
     "median": "an affine map that is held between two bounds, which a negative factor may swap",
     "soft": "a shift followed by a soft maximum",
-    "matrix": "a matrix and a term, which act on the numbers as one vector $y$",
+    "matrix": "a linear map. Here $y$ holds the numbers as one vector, and $A$ is a matrix",
 }
-_BOTH = r"\text{both}"
 _LONGEST_FORM = 60  # operations in a formula that is still worth reading
 
 
@@ -133,10 +132,10 @@ def proof(recurrence: Recurrence, examinations: Sequence[Examination]) -> list[B
             steps.append((sympy.Symbol(f"{entry}_{{(12)3}}"), _renumbered(formula, formulas, "12", "3")))
             steps.append((sympy.Symbol(f"{entry}_{{1(23)}}"), _renumbered(formula, formulas, "1", "23")))
             if entry in common and sympy.count_ops(form := _readable(common[entry], order)) <= _LONGEST_FORM:
-                steps.append((_BOTH, form))
+                steps.append((sympy.Symbol(f"{entry}123"), form))
         lead = "These are the two bracketings of three rows"
-        if any(left == _BOTH for left, _ in steps):
-            lead += ", and what both expand to"
+        if len(steps) > 2 * len(formulas):
+            lead += ", and the form, marked 123, that both expand to"
             if found.cases > 1:
                 lead += " where no row is cut" if recurrence.is_affine else " in the first of those cases"
             if any(
@@ -169,7 +168,7 @@ def _families(recurrence: Recurrence) -> list[Family | None]:
     names = {sympy.Symbol(one.spelling): sympy.Symbol(one.name) for one in constants if one.spelling}
 
     def shown(temperature: Any) -> Any:
-        temperature = sympy.sympify(temperature)
+        temperature = python_source.with_numbers(temperature)
         return (
             sympy.Symbol("temperature") if temperature.atoms(sympy.Function) else temperature.xreplace(names)
         )

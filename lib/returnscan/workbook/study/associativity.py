@@ -154,13 +154,12 @@ def _attempt_proof(combine: Combine, elements: Tree, nonnegative: list[int], tri
             account += f", in all {found.cases} cases of {' and '.join(kinds)}"
         provisos = [f"{names[i]} ≥ 0" for i in assumed]
         if provisos:
-            account += f", provided that {' and '.join(provisos)}. That is so in these elements, and "
-            account += "`combine` keeps it so"
+            account += f", provided that {' and '.join(provisos)}. All these elements meet that, and so do "
+            account += "their combinations"
         if not all(np.isfinite(x).all() for x in leaves):
             account += (
-                ". The proof is about finite numbers, so the elements that hold others were only tested"
+                ". The proof is about finite numbers. Elements with an infinity or a NaN were only tested"
             )
-            provisos.append("the elements are finite (some of these are not, and were only tested)")
         return Examination(Associativity("proved", account + "."), tuple(provisos), found)
     account = (
         f"**Tested, not proved:** {reasons[0]}. The bracketings agree in float64 on {tried:,} "

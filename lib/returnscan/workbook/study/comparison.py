@@ -25,6 +25,7 @@ class Difference(NamedTuple):
     gradients: float
     fault: str
     has_ties: bool
+    worst_input: int  # the leaf of the inputs whose gradient differs most, before any nudge
     got: Leaves
     want: Leaves
 
@@ -58,19 +59,18 @@ def differences(contenders: Functions, inputs: tuple[Tree, ...], tolerance: floa
         found = {}
         for name, contender in others:
             own_gradients, got = jax.device_get(contender(varied, leaves))
-            error = exact_error = _gradient_error(own_gradients, gradients)
+            errors = _gradient_errors(own_gradients, gradients, varied)
+            error = exact_error = max(errors.values(), default=0)
             if error > tolerance:
-                error = min(
-                    error, _gradient_error(contender(nudged, leaves)[0], reference(nudged, leaves)[0])
-                )
+                again = _gradient_errors(contender(nudged, leaves)[0], reference(nudged, leaves)[0], varied)
+                error = min(error, max(again.values()))
             fault = "the gradients differ" if error > tolerance else ""
             try:
                 checks.agree(got, want, tolerance)
             except AssertionError as difference:
                 fault = str(difference)
-            found[name] = Difference(
-                checks.error(got, want), error, fault, error <= tolerance < exact_error, got, want
-            )
+            has_ties, worst = error <= tolerance < exact_error, max(errors, key=errors.__getitem__, default=0)
+            found[name] = Difference(checks.error(got, want), error, fault, has_ties, worst, got, want)
     return found
 
 
@@ -78,7 +78,8 @@ def _with_gradient(function: Callable[..., Tree], tree: Any) -> Callable[..., An
     def weighted(varied: dict[int, Any], leaves: list[Any]) -> tuple[Any, Leaves]:
         outputs = named_leaves(function(*tree.unflatten([varied.get(i, x) for i, x in enumerate(leaves)])))
         weights = np.random.default_rng(0).standard_normal
-        return sum(((x * weights(x.shape)).sum() for x in outputs.values()), 0.0), outputs
+        finite = (jnp.where(jnp.isfinite(x), x, 0) for x in outputs.values())
+        return sum(((x * weights(x.shape)).sum() for x in finite), 0.0), outputs
 
     # It runs once or twice, so compiling it takes longer than running it unoptimised.
     return jax.jit(jax.grad(weighted, has_aux=True), compiler_options={"xla_backend_optimization_level": 0})
@@ -90,10 +91,16 @@ def _nudged(x: np.ndarray, seed: int) -> np.ndarray:
     return np.asarray((1 - share) * x + share * 0.618)
 
 
-def _gradient_error(got: Tree, want: Tree) -> float:
-    """The error wherever the reference has a gradient to compare with."""
-    got, want = (np.concatenate([[], *map(np.ravel, named_leaves(x).values())]) for x in (got, want))
-    return checks.error(got[np.isfinite(want)], want[np.isfinite(want)])
+def _gradient_errors(got: dict[int, Any], want: dict[int, Any], inputs: dict[int, Any]) -> dict[int, float]:
+    """Each input's error, as a share of the largest gradient of any.
+
+    An infinite input has no gradient to compare, and neither has one for which the reference gives a NaN.
+    """
+    counted = {i: np.isfinite(want[i]) & np.isfinite(x) for i, x in inputs.items()}
+    got, want = ({i: np.asarray(x[i])[counted[i]] for i in inputs} for x in (got, want))
+    largest = max((np.abs(x).max(initial=0) for x in want.values()), default=0) or 1
+    gaps = {i: np.nan_to_num(np.abs(got[i] - want[i]), nan=np.inf, posinf=np.inf) for i in inputs}
+    return {i: float(gap.max(initial=0) / largest) for i, gap in gaps.items()}
 
 
 def in_float64(tree: Tree) -> Tree:

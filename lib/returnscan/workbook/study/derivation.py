@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import sympy
 
 from returnscan.loops.traced_function import Instruction, TracedFunction
 from returnscan.scan.operator import Tree
@@ -22,7 +21,8 @@ from returnscan.workbook.study.variable_names import Code, NamedProgram
 # The carries that the loop is given and its rows, for each length of the example.
 Samples = Sequence[tuple[Tree, Tree]]
 
-_RESERVED = ("jax", "jnp", "carry", "row", "bool", "int", "float", "complex")
+_RESERVED = ("jax", "jnp", "carry", "row", "bool", "int", "float", "complex", *python_source.HELPERS)
+_FAR_INTEGER = 2**30  # stands in for an absent bound, and leaves an int32 room for sums
 _EXAMPLES = {"clipped": "reach_avoid.py", "soft": "soft_stopping.py", "matrix": "successor_features.py"}
 _HINTS = [
     (
@@ -87,7 +87,9 @@ def _in_a_family(
     unwritable = None
     for kind in ("clipped", "soft") if len(old) == 1 else ():
         facts = _Facts(writer, code, samples)
-        far = {"b": True, "i": 2**30}.get(getattr(old[0].type.dtype, "kind", ""), 1e30)
+        far = {"b": True, "i": _FAR_INTEGER, "u": _FAR_INTEGER}.get(
+            getattr(old[0].type.dtype, "kind", ""), np.inf
+        )
         start = (
             families.Clipped(facts, python_source.number(far)) if kind == "clipped" else families.Soft(facts)
         )
@@ -99,11 +101,17 @@ def _in_a_family(
         except Unwritable as error:
             unwritable = error.op
             break
-        if isinstance(start, families.Clipped) and far is not True and _holds(entries, start.far):
-            if "a" in entries or isinstance(far, int):
-                facts.assumptions.append(f"abs({stage.names[0]}) <= {far:g}")
-            else:  # No factor of 0 can meet an infinite bound here, so it needs no stand-in.
-                entries = {name: _with_infinity(x, start.far) for name, x in entries.items()}
+        if far == _FAR_INTEGER and any(x.has(far, -far) for x in entries.values()):
+            room = far - python_source.call("abs", writer[old[0]])
+            if (
+                old[0].type.dtype.kind == "u"
+                or old[0].type.dtype.itemsize < 4
+                or not facts.is_never_negative(room)
+            ):
+                raise NoFamily(
+                    f"`{stage.names[0]}` has a bound on only some rows, and {far:,} cannot stand in on the "
+                    "others. Hold it as a float."
+                )
         assumptions = tuple(dict.fromkeys(facts.assumptions))
         return stage._replace(family=family, entries=entries, cut=cut, assumptions=assumptions)
     try:
@@ -115,14 +123,6 @@ def _in_a_family(
         remedy = "Compute its result before the loop, and pass that as a part of the row."
         raise NoFamily(f"{_place(unwritable)} cannot be written out as source. {remedy}")
     raise _refusal(stage, program, refusals)
-
-
-def _holds(entries: dict[str, Any], far: Any) -> bool:
-    return any(x.has(far, -far) for x in entries.values())
-
-
-def _with_infinity(expression: Any, far: Any) -> Any:
-    return expression.xreplace({far: python_source.number(np.inf), -far: python_source.number(-np.inf)})
 
 
 def _refusal(stage: Stage, program: TracedFunction, refusals: dict[str, OutsideFamily]) -> NoFamily:
@@ -174,14 +174,14 @@ class _Facts:
         return self._assume(expression, f"== {value}", holds)
 
     def _assume(self, expression: Any, relation: str, holds: bool) -> bool:
-        if holds and not expression.is_number:
+        if holds and not python_source.is_literal(expression):
             self.assumptions.append(f"{python_source.text(expression)} {relation}")
         return holds
 
     def _values(self, expression: Any) -> np.ndarray:
-        if (expression := sympy.sympify(expression)).is_number:
-            return np.array(float(expression))
+        if python_source.is_literal(expression):
+            return np.array(float(python_source.with_numbers(expression)))
         body = [*self.writer.lines([expression]), f"return jnp.asarray({python_source.text(expression)})"]
-        source = "\n    ".join(["def values(carry, row):", *body])
+        source = "".join(python_source.HELPERS.values()) + "\n    ".join(["def values(carry, row):", *body])
         values = jax.jit(jax.vmap(python_source.run(source, self.code.namespace)["values"]))
         return np.concatenate([np.ravel(values(*sample)) for sample in self.samples])

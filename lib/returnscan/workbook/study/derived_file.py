@@ -2,7 +2,6 @@
 
 import textwrap
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,17 +15,13 @@ from returnscan.workbook.study.python_source import Writer, text
 SCAN = "derived_scan"
 
 _HEAD = """\
-# What follows was derived from `step` by `returnscan study`.
+# What follows was derived from `step` by `returnscan study`. It reads the constants that it names.
+# After any other change above, study the loop again.
 
 import jax
 import jax.numpy as jnp
 
 from returnscan import segmented_scan
-"""
-
-_MEDIAN = """\
-def {median}(x, p, q):
-    return jnp.clip(x, jnp.minimum(p, q), jnp.maximum(p, q))
 """
 
 _MATRIX = '''\
@@ -77,7 +72,7 @@ def {name}(init, rows, method="auto", scan=segmented_scan, step=step):
     types = jax.eval_shape(lambda: jax.lax.scan(step, init, rows)[0])
     last, structure = jax.tree.flatten(jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), init, types))
     before, row_axes = list(last), [None] * len(last)
-
+{check}
     def on_each_row(function):
         """`function(carry, row)`, with the leaves that have been solved so far."""
         on_row = jax.vmap(lambda leaves, row: function(structure.unflatten(leaves), row), (row_axes, 0))
@@ -100,6 +95,15 @@ def {name}(init, rows, method="auto", scan=segmented_scan, step=step):
 {stages}
     return structure.unflatten(last), on_each_row(step)[1]
 '''
+
+_SHAPE_CHECK = """\
+    one_row = [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in jax.tree.leaves(rows)]
+    if [{measure} for x in last + one_row] != (expected := {expected}):
+        raise ValueError(
+            f"This was derived for a carry and a row with the {what} {{expected}}. "
+            "Study the loop again with an example like your input, or use jax.vmap for a batch."
+        )
+"""
 
 _AFFINE = '''\
 # What follows was added by `returnscan study`. The step is affine, so the library derives its operator.
@@ -124,12 +128,14 @@ def function_name(job: str, stage: Stage, stages: Sequence[Stage], taken: Collec
     return python_source.unused(job if is_alone else f"{job}_{stage.names[0]}", taken)
 
 
-def source(stages: Sequence[Stage], writer: Writer, reverse: bool, taken: Collection[str]) -> str:
-    """Each stage's `element` and `combine`, and the function that runs them all."""
-    median = python_source.unused("median", {*taken, *writer.taken})
-    parts, calls = [_HEAD], []
-    if any(stage.family and stage.family.kind == "median" for stage in stages):
-        parts.append(_MEDIAN.format(median=median))
+def source(
+    stages: Sequence[Stage], writer: Writer, reverse: bool, taken: Collection[str], follows_shapes: bool
+) -> str:
+    """Each stage's `element` and `combine`, and the function that runs them all.
+
+    `follows_shapes` says that the step does other arithmetic on other shapes, as in `x / len(x)`.
+    """
+    parts, calls = [], []
     for stage in stages:
         leaf, jobs = stage.leaves[0], ("element", "combine", "pack", "unpack")
         names = {job: function_name(job, stage, stages, taken) for job in jobs}
@@ -147,13 +153,22 @@ def source(stages: Sequence[Stage], writer: Writer, reverse: bool, taken: Collec
             )
             calls.append("    record(leaf, carries)")
         else:
+            is_float = jnp.issubdtype(writer.program.inputs[leaf].type.dtype, jnp.inexact)
             parts.append(_element(stage, stage.family, writer, names["element"]))
-            parts.append(_combine(stage.family, writer, reverse, names["combine"], median))
+            parts.append(_combine(stage.family, writer, reverse, names["combine"], is_float))
             calls.append(f'record({leaf}, {solve}, "{stage.family.entries[-1]}", last[{leaf}]))')
 
     docstring = f'"""What `jax.lax.scan(step, init, rows, reverse={reverse})` gives, by `segmented_scan`.'
+    if any(stage.family and {"a", "A"} & {*stage.family.entries} for stage in stages):
+        docstring += (
+            '\n\nEvery method but "serial" multiplies the factors of many rows together. If they'
+            "\nare larger than 1, that product can overflow where the loop's value does not.\n"
+        )
     if assumptions := [line for stage in stages for line in stage.assumptions]:
-        docstring += "\n\nIt is right only while these hold on every row, as they did in the example:"
+        docstring = (
+            docstring.rstrip()
+            + "\n\nIt is right only while these hold on every row, as they did in the example:"
+        )
         docstring += "".join(f"\n    {line}" for line in assumptions) + "\n"
     scan = _SCAN.format(
         name=SCAN,
@@ -161,9 +176,24 @@ def source(stages: Sequence[Stage], writer: Writer, reverse: bool, taken: Collec
         joined="[x, start]" if reverse else "[start, x]",
         parts="carries[1:], carries[0]" if reverse else "carries[:-1], carries[-1]",
         reverse=reverse,
+        check=_shape_check(stages, writer, follows_shapes),
         stages=textwrap.indent("\n".join(calls), "    "),
     )
-    return "\n\n".join([*parts, scan])
+    helpers = [
+        code for name, code in python_source.HELPERS.items() if any(f"{name}(" in part for part in parts)
+    ]
+    return "\n\n".join([_HEAD, *helpers, *parts, scan])
+
+
+def _shape_check(stages: Sequence[Stage], writer: Writer, follows_shapes: bool) -> str:
+    """The lines that refuse inputs for which the source was not written."""
+    shapes = [tuple(x.type.shape) for x in writer.program.inputs]
+    written = [x for stage in stages if stage.entries for x in (stage.cut, *stage.entries.values())]
+    if written and (follows_shapes or writer.holds_shapes(written)):
+        return _SHAPE_CHECK.format(measure="x.shape", what="shapes", expected=shapes)
+    if any(stage.unmixed_axes for stage in stages):
+        return _SHAPE_CHECK.format(measure="x.ndim", what="numbers of axes", expected=[*map(len, shapes)])
+    return ""
 
 
 def _function(header: str, docstring: str, lines: Sequence[str]) -> str:
@@ -175,18 +205,19 @@ def _element(stage: Stage, family: Family, writer: Writer, name: str) -> str:
     lines = [*writer.lines([leaf, stage.cut, *entries.values()]), "return {"]
     lines += [f'    "{entry}": jnp.full_like({leaf}, {text(x)}),' for entry, x in entries.items()]
     lines += [f"}}, jnp.full_like({leaf}, {text(stage.cut)}, bool)"]
-    form = family.apply(python_source.call, {x: sympy.Symbol(x) for x in entries}, sympy.Symbol("y"))
+    form = family.apply(_plainly, {x: sympy.Symbol(x) for x in entries}, sympy.Symbol("y"))
     return _function(
         f"{name}(carry, row)", f"A row as the map `y -> {text(form)}`, and whether it drops `y`.", lines
     )
 
 
-def _combine(family: Family, writer: Writer, reverse: bool, name: str, median: str) -> str:
-    def write(function: str, *operands: Any) -> Any:
-        is_median = function == "median"
-        call = partial(python_source.template, f"{median}(%s, %s, %s)")
-        return call(*operands) if is_median else python_source.call(function, *operands)
+def _plainly(function: str, *operands: Any) -> Any:
+    """A call in which no bound is infinite."""
+    return sympy.Mul(*operands) if function.startswith("scale") else python_source.call(function, *operands)
 
+
+def _combine(family: Family, writer: Writer, reverse: bool, name: str, is_float: bool) -> str:
+    write = python_source.call if is_float else _plainly
     lines, elements = writer.lines([family.temperature]), []
     for number, side in enumerate(("earlier", "later"), 1):
         elements.append({entry: sympy.Symbol(f"{entry}{number}") for entry in family.entries})

@@ -18,9 +18,14 @@ from returnscan.workbook.study.python_source import call, number
 Entries = Mapping[str, Any]
 Call = Callable[..., Any]  # writes a call such as max(x, y), as Python or as LaTeX
 
+INFINITY = number(jnp.inf)
 LOGADDEXP, RELU = "custom_jvp_call:logaddexp", "custom_jvp_call:relu"
 
-_SLOPES = "It gives the step two slopes, and each further step would add more."
+_SLOPES = (
+    "It joins two terms that both read the carry, and only one of them has this bound or this slope. If a "
+    "mask of 0 and 1 chooses between them, write that with `jnp.where`."
+)
+_WRAPS = "The product of many rows' factors would overflow an integer. Hold the carry as a float."
 _MIXED = "Steps with `logaddexp` compose, and so do steps with `max` and `min`, but not steps with both."
 _SCALED = (
     "Steps with `logaddexp` compose only at one constant temperature, and only if no discount or other "
@@ -52,7 +57,7 @@ class Family(NamedTuple):
         if self.kind == "soft":
             tau = self.temperature
             return tau * write("logaddexp", (y + element.get("shift", 0)) / tau, element["floor"] / tau)
-        line = element.get("a", 1) * y + element.get("b", 0)
+        line = self._line(write, element, y)
         bounds = [element[name] for name in ("low", "high", "p", "q") if name in element]
         if len(bounds) == 2:
             return write("median" if self.kind == "median" else "clip", line, *bounds)
@@ -67,10 +72,17 @@ class Family(NamedTuple):
             if name == "shift":
                 return first[name] + second[name]
             if name == "b" and self.kind != "matrix":
-                return second.get("a", 1) * first["b"] + second["b"]
+                return self._line(write, second, first["b"])
             return self.apply(write, second, first[name])
 
         return {name: entry(name) for name in self.entries}
+
+    def _line(self, write: Call, element: Entries, y: Any) -> Any:
+        if "a" in element and self.kind == "affine":
+            y = element["a"] * y
+        elif "a" in element:
+            y = write("scale_or_flip" if self.kind == "median" else "scale", element["a"], y)
+        return y + element.get("b", 0)
 
 
 class Facts(Protocol):
@@ -91,7 +103,10 @@ class Facts(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Clipped:
-    """`min(max(a*y + b, low), high)`, where a bound that is None is absent. `far` can stand in for one."""
+    """`min(max(a*y + b, low), high)`, where a bound that is None is absent.
+
+    `far` stands in for an absent bound where one is needed. It is infinite, unless the leaf holds no floats.
+    """
 
     facts: Facts
     far: Any
@@ -105,15 +120,21 @@ class Clipped:
         return dataclasses.replace(self, b=self.b + term, low=low, high=high)
 
     def times(self, factor: Any) -> "Clipped":
-        low, high = self.low, self.high
-        if not self.is_affine and (sign := self.facts.sign(factor)) <= 0:
-            low, high = self.ends() if sign == 0 or None not in (low, high) else (low, high)
-            low, high = (None if x is None else factor * x for x in (high, low))
-            if sign == 0:
-                low, high = call("min", low, high), call("max", low, high)
-        else:
-            low, high = (None if x is None else factor * x for x in (low, high))
-        return dataclasses.replace(self, a=factor * self.a, b=factor * self.b, low=low, high=high)
+        if self.is_affine:
+            return dataclasses.replace(self, a=factor * self.a, b=factor * self.b)
+        sign, low, high = self.facts.sign(factor), self.low, self.high
+
+        def scaled(x: Any) -> Any:
+            if x is None or x == 0 or python_source.is_literal(factor) or self.far != INFINITY:
+                return None if x is None else factor * x
+            return sign * call("scale", sign * factor, x) if sign else call("scale_or_flip", factor, x)
+
+        if sign <= 0:
+            high, low = self.ends() if sign == 0 or None not in (low, high) else (low, high)
+        low, high = scaled(low), scaled(high)
+        if sign == 0:
+            low, high = call("min", low, high), call("max", low, high)
+        return dataclasses.replace(self, a=factor * self.a, b=scaled(self.b), low=low, high=high)
 
     def joined(self, op: Instruction, name: str, other: Any) -> "Clipped":
         """The `max` or the `min` of this map and a number."""
@@ -135,6 +156,11 @@ class Clipped:
                 return dataclasses.replace(self, a=self.a + other.a, b=self.b + other.b)
             if name != "logaddexp" and self.a == other.a:
                 return dataclasses.replace(self, b=call(name, self.b, other.b))
+        bounded, line = (other, self) if self.is_affine else (self, other)
+        if name == "add" and line.is_affine and None in (bounded.low, bounded.high) and self.a + other.a == 0:
+            # As in `y - min(y, c)`, the slopes cancel: the bound becomes the line, and the line the bound.
+            level, side = self.b + other.b, "high" if bounded.low is None else "low"
+            return dataclasses.replace(line, b=line.b + getattr(bounded, side), **{side: level})
         raise OutsideFamily(op, _SLOPES)
 
     def unless(self, op: Instruction, condition: Any, other: "Clipped") -> "Clipped":
@@ -165,11 +191,17 @@ class Clipped:
         is_ordered = self.facts.is_constant(gap) and self.facts.is_never_negative(gap)
         return self.low if is_ordered else call("min", self.low, self.high), self.high
 
-    def element(self, last: Instruction) -> tuple[Family, dict[str, Any]]:
+    def element(self, at_fault: Instruction) -> tuple[Family, dict[str, Any]]:
         """The smallest family that holds this map, and its element there."""
         line = {name: x for name, x, usual in (("a", self.a, 1), ("b", self.b, 0)) if x != usual}
         if self.is_affine:
             kind, entries = "affine", line | {"b": self.b}
+        elif (
+            self.far != INFINITY
+            and "a" in line
+            and not self.facts.is_never_negative(1 - python_source.call("abs", self.a))
+        ):
+            raise OutsideFamily(at_fault, _WRAPS)
         elif self.facts.is_never_negative(self.a):
             bounds = {name: x for name, x in (("low", self.low), ("high", self.high)) if x is not None}
             kind, entries = "clipped", line | bounds
@@ -230,10 +262,10 @@ class Soft:
     def constant(self, value: Any) -> None:
         return None
 
-    def element(self, last: Instruction) -> tuple[Family, dict[str, Any]]:
+    def element(self, at_fault: Instruction) -> tuple[Family, dict[str, Any]]:
         """The family at this temperature, and the map's element there."""
         if self.last_logaddexp is None:
-            raise OutsideFamily(last)
+            raise OutsideFamily(at_fault)
         if not self.facts.is_always(self.scale, 1):
             raise OutsideFamily(self.last_logaddexp, _SCALED)
         floor = self._no_floor() if self.floor is None else self.floor
@@ -241,7 +273,7 @@ class Soft:
         return Family("soft", tuple(entries), self.tau), entries
 
     def _no_floor(self) -> Any:
-        return -self.facts.sign(self.tau) * number(jnp.inf)
+        return -self.facts.sign(self.tau) * INFINITY
 
     def _at_temperature(self, op: Instruction) -> "Soft":
         if not self.facts.is_constant(self.scale) or self.facts.is_always(self.scale, 0):
@@ -279,7 +311,8 @@ def follow(
                 raise OutsideFamily(op)
             forms[op.outputs[0]] = _after(op, [forms[x] if x in forms else writer[x] for x in op.inputs])
     form = forms[new]
-    family, entries = form.map.element(op)
+    on_the_way = [op for op in program.leading_to([new]) if op.outputs[0] in forms]
+    family, entries = form.map.element(max(on_the_way, key=lambda op: op.name == "mul"))
     if form.cut is not None:  # A scan starts afresh from the entry that holds the carry.
         entries[family.entries[-1]] = where(form.cut, form.value, entries[family.entries[-1]])
     return family, entries, number(False) if form.cut is None else form.cut

@@ -2,13 +2,16 @@
 
 import operator
 import re
+import string
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import sympy
 from sympy.printing.latex import LatexPrinter
@@ -23,8 +26,9 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     **{"abs": sympy.Abs, "sqrt": sympy.sqrt, "tanh": sympy.tanh},
     **{"exp": sympy.exp, "log": sympy.log, "sin": sympy.sin, "cos": sympy.cos},
 }
-_UNSEEN = {"branch_input", "broadcast_in_dim", "convert_element_type", "copy", "device_put", "reshape"}
-_UNSEEN |= {"squeeze", "stop_gradient"}
+_UNSEEN = {"branch_input", "copy", "device_put", "squeeze", "stop_gradient"}
+# The parameters that say what an operation does to an array's axes.
+_ABOUT_AXES = ("axes", "axis", "dimension", "dimensions", "permutation", "new_sizes", "padding_config")
 _SIGNS = {"gt": ">", "ge": r"\ge", "lt": "<", "le": r"\le", "eq": "=", "ne": r"\ne", "or": r"\lor"}
 _CASES = r"\left(\begin{cases} %s & \text{if } %s \\ %s & \text{otherwise} \end{cases}\right)"
 
@@ -66,6 +70,8 @@ def _notation(template: str, *operands: Any) -> Any:
 
 def call(name: str, *operands: Any) -> Any:
     """A function by its name, about which SymPy is to assume nothing."""
+    if name.startswith("scale"):  # The formulas are those for finite numbers.
+        return sympy.Mul(*operands)
     spelt = f"\\{name}" if name in ("max", "min", "log", "exp") else _upright(name)
     return _notation(rf"{spelt}\left({', '.join(['%s'] * len(operands))}\right)", *operands)
 
@@ -76,7 +82,7 @@ def write(op: Instruction, operands: list[Any]) -> list[Any]:
     if name == "constant":
         values: Any = np.unique(np.asarray(op.run()[0], kind)) if isinstance(kind, np.dtype) else []
         if len(values) != 1:
-            return [sympy.Symbol("constants")]
+            return [_array(op.run()[0]) if len(values) else sympy.Symbol("key")]
         number = values[0].item()
         is_whole = np.isreal(number) and abs(number) < 2**31 and number.real % 1 == 0
         return [sympy.Integer(int(number.real)) if is_whole else sympy.sympify(_shortest(values[0]))]
@@ -91,34 +97,113 @@ def write(op: Instruction, operands: list[Any]) -> list[Any]:
             return [call("clip", x, low, high)]
         case "integer_pow", [x]:
             return [x ** op.params["y"]]
-        case "not", [x]:
+        case "eq", [_, sympy.oo]:
+            return [sympy.S.Zero]  # The formulas are those for finite numbers.
+        case "broadcast_in_dim" | "reshape", [x] if x.is_number or _only_adds_leading_axes(op):
+            return [x]
+        case "broadcast_in_dim", [x]:
+            axes = [
+                ":" if i in op.params["broadcast_dimensions"] else r"\mathrm{None}"
+                for i in range(op.outputs[0].type.ndim)
+            ]
+            return [_notation(rf"%s\left[{', '.join(axes)}\right]", _bracketed(x))]
+        case "convert_element_type", [x]:
+            old = op.inputs[0].type.dtype
+            if kind.kind == "b" and old.kind != "b" and not x.is_Symbol:
+                return [_notation(r"\left[%s \ne 0\right]", x)]
+            return [call("int", x) if kind.kind in "iu" and jnp.issubdtype(old, jnp.inexact) else x]
+        case "not", [x] if kind.kind == "b":
             return [1 - x]
-        case "and", [x, y]:
+        case "and", [x, y] if kind.kind == "b":
             return [x * y]
         case "ne", [x, sympy.S.Zero] if x.is_Symbol:
             return [x]  # a flag, as it is read by `where`
         case "select_n", [which, otherwise, chosen]:
             return [_select(which, otherwise, chosen)]
         case "dot_general", [x, y]:
-            return [sympy.S.Zero if 0 in (x, y) else _notation(r"\left(%s \,@\, %s\right)", x, y)]
+            return [sympy.S.Zero if 0 in (x, y) else _product(op, x, y)]
         case (("gather" | "dynamic_slice"), [x, *indices]):
-            return [
-                x if x == 0 else _notation(rf"%s\left[{', '.join(['%s'] * len(indices))}\right]", x, *indices)
-            ]
+            template = rf"%s\left[{', '.join(['%s'] * len(indices))}\right]"
+            return [x if x == 0 else _notation(template, _bracketed(x), *indices)]
         case "slice", [x]:
-            spans = zip(
-                op.params["start_indices"], op.params["limit_indices"], op.inputs[0].type.shape, strict=True
-            )
-            indices = [":" if (i, j) == (0, n) else str(i) if j == i + 1 else f"{i}:{j}" for i, j, n in spans]
-            return [x if x.is_number else _notation(rf"%s\left[{', '.join(indices)}\right]", x)]
+            return [x if x.is_number else _notation(rf"%s\left[{', '.join(spans(op))}\right]", _bracketed(x))]
         case (("transpose" | "reduce_sum" | "concatenate" | "rev" | "cumsum"), _) if set(operands) == {0}:
             return [sympy.S.Zero]
         case _, [x, y] if name in _SIGNS:
             return [_notation(rf"\left[%s {_SIGNS[name]} %s\right]", x, y)]
     name = name.removeprefix("reduce_").replace("-", "_")
+    if op.name.startswith("reduce_") and len(op.params.get("axes", ())) == op.inputs[0].type.ndim:
+        return [call(name, *operands)]
+    about_axes = (op.params[key] for key in _ABOUT_AXES if op.params.get(key) is not None)
+    operands = [*operands, *(_notation(str(np.asarray(x).tolist())) for x in about_axes)]
+    if op.params.get("reverse"):
+        name = f"reversed_{name}"
     if len(op.outputs) == 1:
         return [call(name, *operands)]
     return [call(f"{name}[{i}]", *operands) for i in range(len(op.outputs))]
+
+
+def spans(op: Instruction) -> list[str]:
+    """What a `slice` takes along each axis, as Python writes it."""
+    given, shape = op.params, op.inputs[0].type.shape
+    bounds = zip(
+        given["start_indices"],
+        given["limit_indices"],
+        given["strides"] or [1] * len(shape),
+        shape,
+        strict=True,
+    )
+    return [
+        ":" if (start, stop, by) == (0, size, 1) else f"{start}:{stop}" if by == 1 else f"{start}:{stop}:{by}"
+        for start, stop, by, size in bounds
+    ]
+
+
+def subscripts(product: Instruction) -> str:
+    """A `dot_general` as `einsum` takes it."""
+    (left_sum, right_sum), (left_batch, right_batch) = product.params["dimension_numbers"]
+    shared = dict(zip([*right_sum, *right_batch], [*left_sum, *left_batch], strict=True))
+    ranks = [x.type.ndim for x in product.inputs]
+    left, right = list(range(ranks[0])), [shared.get(i, ranks[0] + i) for i in range(ranks[1])]
+    result = [*left_batch, *(i for i in left + right if i not in shared.values())]
+    return "{},{}->{}".format(*("".join(string.ascii_letters[i] for i in x) for x in (left, right, result)))
+
+
+def _product(op: Instruction, x: Any, y: Any) -> Any:
+    """`x @ y` for the usual product of matrices and vectors, or of stacks of them, and otherwise `einsum`."""
+    summed, batches = op.params["dimension_numbers"]
+    batch = tuple(range(len(batches[0])))
+    left, right = (operand.type.ndim for operand in op.inputs)
+    if (*map(tuple, (*summed, *batches)),) == ((left - 1,), (len(batch),), batch, batch) and right <= len(
+        batch
+    ) + 2:
+        return _notation(r"\left(%s \,@\, %s\right)", _bracketed(x), _bracketed(y))
+    return call("einsum", _notation(subscripts(op).replace("->", r" \to ")), x, y)
+
+
+def _bracketed(x: Any) -> Any:
+    return _notation(r"\left(%s\right)", x) if x.is_Add or x.is_Mul or x.is_Pow else x
+
+
+def _only_adds_leading_axes(op: Instruction) -> bool:
+    """Whether NumPy's broadcasting would line the operand up as this operation does."""
+    before, after = op.inputs[0].type.shape, op.outputs[0].type.shape
+    if op.name == "reshape":
+        return (
+            np.trim_zeros(np.subtract(before, 1), "f").tolist()
+            == np.trim_zeros(np.subtract(after, 1), "f").tolist()
+        )
+    return tuple(op.params["broadcast_dimensions"]) == tuple(range(len(after) - len(before), len(after)))
+
+
+def _array(values: Any) -> Any:
+    """An array with no name: in full if it is short, and otherwise by a number that tells it from others."""
+    values = np.asarray(values)
+    if values.size <= 4 and np.isrealobj(values):
+        return _notation(
+            str(np.array([float(str(x + 0)) for x in values.flat]).reshape(values.shape).tolist())
+        )
+    return sympy.Symbol(f"array_{zlib.crc32(values.astype(np.complex64).tobytes()) % 10_000}")
 
 
 def _shortest(value: Any) -> Any:

@@ -19,6 +19,7 @@ from returnscan.workbook.study import notation
 from returnscan.workbook.study.normal_form import Max, Min, normal_form
 
 ARITHMETIC: dict[str, Callable[..., Any]] = notation.ARITHMETIC | {
+    "sign": sympy.sign,
     "max": Max,
     "min": Min,
     "custom_jvp_call:logaddexp": lambda x, y: sympy.log(sympy.exp(x) + sympy.exp(y)),
@@ -34,7 +35,7 @@ _PICKS |= {
     "dynamic_slice": slice(1),
     "scatter": slice(0, 3, 2),
 }
-_ELEMENTWISE = {*ARITHMETIC, "select_n", "and", "or", "not", "convert_element_type", "integer_pow"}
+_ELEMENTWISE = {*ARITHMETIC, "select_n", "eq", "and", "or", "not", "convert_element_type", "integer_pow"}
 _MOST_CALLS = 10_000_000  # A few seconds of SymPy. A count gives the same verdict on every machine.
 
 
@@ -177,6 +178,10 @@ def _run(op: Instruction, operands: list[Any]) -> list[Any]:
     is_known = [x.dtype != object for x in operands]
     if all(is_known):
         return [np.asarray(x) for x in op.run(*operands)]
+    if op.name == "eq" and any(
+        known and np.isinf(x).all() for x, known in zip(operands, is_known, strict=True)
+    ):
+        return [np.zeros(op.outputs[0].type.shape, bool)]  # The unknown numbers are finite.
     data = range(len(operands))[_PICKS.get(op.name, slice(0))]
     if data and all(known for i, known in enumerate(is_known) if i not in data):
         pool: list[Any] = []

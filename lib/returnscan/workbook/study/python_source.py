@@ -6,7 +6,6 @@ and any other operation becomes an assignment.
 
 import keyword
 import re
-import string
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
@@ -34,7 +33,26 @@ _ELEMENTWISE |= {name: f"jnp.{name}(%s)" for name in ("abs", "sign", "floor", "c
 _ELEMENTWISE |= {name: f"jnp.{name}(%s)" for name in ("exp", "exp2", "expm1", "log", "log1p")}
 _ELEMENTWISE |= {name: f"jnp.{name}(%s)" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _CALLS = {"max": "max", "min": "min", "custom_jvp_call:logaddexp": "logaddexp"}
-_FUNCTIONS = {"max": "jnp.maximum", "min": "jnp.minimum", "median": "median"}
+_FUNCTIONS = {"max": "jnp.maximum", "min": "jnp.minimum", "median": "median_of_three"}
+_FUNCTIONS |= {"scale": "scale_bound", "scale_or_flip": "scale_or_flip_bound"}
+HELPERS = {
+    "median_of_three": """\
+def median_of_three(x, p, q):
+    return jnp.clip(x, jnp.minimum(p, q), jnp.maximum(p, q))
+""",
+    "scale_bound": '''\
+def scale_bound(a, x):
+    """`a * x`, except that an infinite `x`, which is an absent bound, stays infinite where `a` is 0."""
+    is_absent = jnp.isinf(x)
+    return jnp.where(is_absent, x, a * jnp.where(is_absent, 0, x))
+''',
+    "scale_or_flip_bound": '''\
+def scale_or_flip_bound(a, x):
+    """`a * x`, except that an infinite `x` stays infinite where `a` is 0. Even a 0 has a sign to give it."""
+    is_absent = jnp.isinf(x)
+    return jnp.where(is_absent, jnp.sign(1 / a) * x, a * jnp.where(is_absent, 0, x))
+''',
+}
 _REDUCTIONS = {"sum": "sum", "max": "max", "min": "min", "prod": "prod", "and": "all", "or": "any"}
 _LARGEST_LITERAL = 4096  # numbers in an array that has no global name
 
@@ -50,13 +68,14 @@ class _Source(sympy.Function):
     """Operands set into a template of Python source, which is the name of the first argument."""
 
 
+class Literal(sympy.Symbol):
+    """A float as it is written. As a symbol it stays a float, and it cancels exactly."""
+
+
 class _Printer(StrPrinter):
     def _print__Source(self, expression: Any) -> str:
         template, *operands = expression.args
         return str(template.name % tuple(map(self._print, operands)))
-
-    def _print_Float(self, number: Any) -> str:
-        return repr(float(number))
 
 
 def template(source: str, *operands: Any) -> Any:
@@ -76,8 +95,19 @@ def number(value: Any) -> Any:
         return template(f"({value})" if isinstance(value, complex) else str(value))
     if not np.isfinite(float(value)):
         return template("jnp.nan") if np.isnan(value) else int(np.sign(value)) * template("jnp.inf")
-    is_whole = isinstance(value, int) or (value % 1 == 0 and abs(value) < 2**24)
-    return sympy.Integer(int(value)) if is_whole else sympy.Float(value)
+    if isinstance(value, int) or value in (-1, 0, 1):
+        return sympy.Integer(int(value))
+    return int(np.sign(value)) * Literal(repr(abs(float(value))))
+
+
+def with_numbers(expression: Any) -> Any:
+    """An expression in which each literal is a number of SymPy's."""
+    return sympy.sympify(expression).replace(lambda x: isinstance(x, Literal), lambda x: sympy.Float(x.name))
+
+
+def is_literal(expression: Any) -> bool:
+    """Whether an expression is arithmetic on numbers that have no name."""
+    return bool(with_numbers(expression).is_number)
 
 
 def text(expression: Any) -> str:
@@ -102,6 +132,7 @@ class Writer:
         self.taken = {*reserved, *(re.split(r"\W", one.spelling)[0] for one in step.constants.values())}
         self.shapes: dict[Any, tuple[int, ...]] = {}
         self.assignments: dict[Any, Any] = {}
+        self.on_whole_arrays: set[Any] = set()  # the variables that such an operation gives
         self.flags: dict[Any, Any] = {}  # the expressions that are a flag as a number
         self.expressions = {x: self._variable(step.names[x], x.type.shape) for x in self.program.inputs}
         inputs = list(self.expressions.values())
@@ -122,6 +153,7 @@ class Writer:
                     # The source holds the operands already. They are kept, unprinted, to show what it reads.
                     written = template(source + "%.0s" * len(operands), *operands)
                     self.expressions[result] = self._assigned(result, written, result.type.shape)
+                    self.on_whole_arrays.add(self.expressions[result])
                 continue
             [result] = op.outputs
             is_named = result in self.step.constants or (result in self.step.names and not expression.is_Atom)
@@ -139,6 +171,10 @@ class Writer:
             if needed.intersection(leaves)
         ]
         return unpacking + [f"{name} = {text(x)}" for name, x in self.assignments.items() if name in needed]
+
+    def holds_shapes(self, expressions: Iterable[Any]) -> bool:
+        """Whether these expressions use an operation on whole arrays, whose source may hold their shapes."""
+        return bool(self._needs(expressions) & self.on_whole_arrays)
 
     def is_constant(self, expression: Any) -> bool:
         """Whether an expression is the same on every row."""
@@ -216,7 +252,11 @@ class Writer:
     def _converted(self, x: Any, old: Any, new: Any) -> Any:
         """The step was traced in 64 bits. Its source is to work in whichever width JAX is set to."""
         name = {"float64": "float", "int64": "int", "bool": "bool"}.get(new.name, f"jnp.{new.name}")
-        is_exact = old.kind == "f" or (old.kind == "i" and self.in_full(x).xreplace(self.flags).is_number)
+        of_flags = self.in_full(x)  # Something like `1 - done` is the same as an integer and as a float.
+        is_small = of_flags.xreplace(self.flags).is_number and all(
+            abs(n) <= 2 for n in of_flags.atoms(sympy.Integer)
+        )
+        is_exact = old.kind == "f" or (old.kind == "i" and is_small)
         if old == new or (is_exact and name == "float"):
             return x
         converted = template(f"jnp.asarray(%s, {name.replace('jnp.complex128', 'complex')})", x)
@@ -256,13 +296,7 @@ def _whole_arrays(op: Instruction, operands: Sequence[str]) -> list[str]:
         case "rev":
             return [f"jnp.flip({x}, {tuple(map(int, given['dimensions']))})"]
         case "slice":
-            bounds = [tuple(map(int, given[name])) for name in ("start_indices", "limit_indices")]
-            strides = given["strides"] or [1] * kind.ndim
-            spans = [
-                ":" if (start, stop, by) == (0, size, 1) else f"{start}:{stop}:{by}".removesuffix(":1")
-                for start, stop, by, size in zip(*bounds, strides, op.inputs[0].type.shape, strict=True)
-            ]
-            return [f"{x}[{', '.join(spans)}]"]
+            return [f"{x}[{', '.join(notation.spans(op))}]"]
         case "concatenate" | "stack":
             return [f"jnp.{op.name}([{', '.join(operands)}], {given.get('dimension', given.get('axis'))})"]
         case "unstack":
@@ -275,7 +309,7 @@ def _whole_arrays(op: Instruction, operands: Sequence[str]) -> list[str]:
         case "cumsum" | "cumprod" | "cummax" | "cummin":
             return [f"jax.lax.{op.name}({x}, {given['axis']}, {given['reverse']})"]
         case "dot_general":
-            return [f'jnp.einsum("{_subscripts(op)}", {", ".join(operands)})']
+            return [f'jnp.einsum("{notation.subscripts(op)}", {", ".join(operands)})']
         case "dynamic_slice":
             starts = ", ".join(f"{start}.astype(int)" for start in operands[1:])
             return [f"jax.lax.dynamic_slice({x}, [{starts}], {kind.shape})"]
@@ -288,15 +322,6 @@ def _whole_arrays(op: Instruction, operands: Sequence[str]) -> list[str]:
     if op.name.startswith("reduce_") and (name := _REDUCTIONS.get(op.name.removeprefix("reduce_"))):
         return [f"jnp.{name}({x}, {tuple(map(int, given['axes']))})"]
     raise Unwritable(op)
-
-
-def _subscripts(product: Instruction) -> str:
-    (left_sum, right_sum), (left_batch, right_batch) = product.params["dimension_numbers"]
-    shared = dict(zip([*right_sum, *right_batch], [*left_sum, *left_batch], strict=True))
-    ranks = [x.type.ndim for x in product.inputs]
-    left, right = list(range(ranks[0])), [shared.get(i, ranks[0] + i) for i in range(ranks[1])]
-    result = [*left_batch, *(i for i in left + right if i not in shared.values())]
-    return "{},{}->{}".format(*("".join(string.ascii_letters[i] for i in x) for x in (left, right, result)))
 
 
 def run(source: str, namespace: dict[str, Any]) -> dict[str, Any]:

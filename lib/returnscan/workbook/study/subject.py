@@ -186,9 +186,13 @@ class Recurrence:
         A cut is a row, after the first, on which the loop gives the same carry whatever carry it is given,
         be that by a `where` or by a factor of 0. The result is empty if the example has none, or no floats.
         """
+        return self.follow_nan(length).crosses
+
+    def follow_nan(self, length: int) -> nan_check.NanCheck:
+        """`nan_crosses`, with what else that check finds."""
         with enable_x64():
             given = in_float64(self.example(length))
-            return nan_check.crosses(self.step, self.reverse, self.contenders(), *given)
+            return nan_check.follow(self.step, self.reverse, self.contenders(), *given)
 
 
 def row_at(rows: Tree, t: int) -> Tree:

@@ -52,9 +52,13 @@ def trace(function: Callable[..., Any], code: Code, **arguments: Tree) -> NamedP
 
     def traced(constants: Collection[str]) -> tuple[TracedFunction, _Labeller]:
         labeller = _Labeller(code, constants)
-        return TracedFunction(labeller.copy_of(function), *arguments.values()), labeller
+        program = TracedFunction(labeller.copy_of(function), *arguments.values())
+        if constants and _look_ups(program) != usual:
+            raise TypeError("an index or an exponent is no longer known while tracing")
+        return program, labeller
 
     program, labeller = traced(())
+    usual = _look_ups(program)
     candidates = list(labeller.unlabelled)
     try:
         program, labeller = traced(candidates)
@@ -74,6 +78,11 @@ def trace(function: Callable[..., Any], code: Code, **arguments: Tree) -> NamedP
 
     uses = Counter([*(names[x] for x in program.inputs), *(one.name for one in constants.values())])
     return NamedProgram(program, names, {x: one for x, one in constants.items() if uses[one.name] == 1})
+
+
+def _look_ups(program: TracedFunction) -> list[str]:
+    kinds = ("gather", "scatter", "dynamic_", "pow")
+    return sorted(op.name for op in program.instructions if op.name.startswith(kinds))
 
 
 class _Labeller:
@@ -134,6 +143,8 @@ _JITTED: Any = type(jax.jit(abs))
 
 
 def _is_constant(value: Any) -> bool:
+    if type(value) is int:
+        return abs(value) < 2**31
     if isinstance(value, float | np.floating):
         return bool(np.isfinite(value))
     return isinstance(value, np.ndarray | jax.Array) and jnp.issubdtype(value.dtype, jnp.number)

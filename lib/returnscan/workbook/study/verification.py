@@ -20,12 +20,13 @@ class Check(NamedTuple):
     gradients: float
     fault: str
     has_right_values: bool
-    has_ties: bool
+    tied_input: str  # the input whose gradient differs only until it is nudged, if there is one
 
 
 def checks(recurrence: Recurrence) -> list[Check]:
     """Every method at every length, from the shortest."""
     found, contenders = [], recurrence.showing_carries().contenders()
+    named = recurrence.named_step()[0]
     for length in recurrence.lengths:
         given = recurrence.example(length)
         with scripts.blame(recurrence.path, f"the comparison on {length:,} rows"):
@@ -33,9 +34,12 @@ def checks(recurrence: Recurrence) -> list[Check]:
         for method, one in differences.items():
             faults = (_fault(words, one.got.get(name), one.want[name]) for name, words in _in_words(one.want))
             wrong = next(filter(None, faults), "")
-            found.append(
-                Check(method, length, one.values, one.gradients, wrong or one.fault, not wrong, one.has_ties)
+            worst = named.names[named.program.inputs[one.worst_input]]
+            fault = wrong or one.fault.replace(
+                "the gradients differ", f"the gradient with respect to `{worst}` differs"
             )
+            tied = worst if one.has_ties else ""
+            found.append(Check(method, length, one.values, one.gradients, fault, not wrong, tied))
     return found
 
 

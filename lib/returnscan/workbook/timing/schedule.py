@@ -166,7 +166,8 @@ class _TableInProgress:
                 fault = f"it raised {type(error).__name__}: {error}"
             if fault:
                 shell.remark(
-                    f"The profiler gave no `device_seconds` for `{self.plan.name}`: {fault}. The timings are saved."
+                    f"The profiler gave no `device_seconds` for `{self.plan.name}`: {fault}. The timings "
+                    "are saved."
                 )
                 return
             for row in lacking:
