@@ -18,6 +18,7 @@ _ESCAPES = {x: f"\\{x}" for x in "&%$#_{}"} | {
     "\xa0": "~",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
 }
+_ESCAPES |= {"*": r"*\allowbreak{}"}
 _ESCAPES |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 
 

@@ -7,7 +7,6 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -231,23 +230,36 @@ def cases_of(formula: Any, condition: Any) -> tuple[Any, Any]:
 class _Printer(LatexPrinter):
     def _print__Notation(self, expression: Any, exp: str | None = None) -> str:
         template, *operands = expression.args
-        if template.name == _CASES and self._settings["long_frac_ratio"]:
-            return str(self._print(call("where", operands[1], operands[0], operands[2]), exp=exp))
         text = template.name % tuple(map(self._print, operands))
         return str(text if exp is None else rf"\left({text}\right)^{{{exp}}}")
 
 
 def latex(expression: Any, spelling: Mapping[Any, str], *, breakable: bool = False) -> str:
     """A formula as LaTeX. TeX can break a `breakable` one into lines, at its commas and signs."""
-    settings = {"symbol_names": spelling, "mul_symbol": "dot", "long_frac_ratio": 8 if breakable else None}
-    if breakable:  # SymPy sets the operands of these in braces, inside which TeX breaks no line.
-        for function in (sympy.log, sympy.exp, sympy.tanh, sympy.sin, sympy.cos):
-            expression = expression.replace(function, partial(call, function.__name__))
-    text = str(_Printer(settings).doprint(expression))
-    if isinstance(expression, _Notation) and text.startswith(r"\left("):
-        is_bracketed = expression.args[0].name.startswith(r"\left(")
-        text = text.removeprefix(r"\left(").removesuffix(r"\right)") if is_bracketed else text
-    return re.sub(r"\\(left|right)\b", "", text).replace(", ", r",\allowbreak ") if breakable else text
+    expression = _without_boxes(expression) if breakable else expression
+    text = str(_Printer({"symbol_names": spelling, "mul_symbol": "dot"}).doprint(expression))
+    if isinstance(expression, _Notation) and expression.args[0].name.startswith(r"\left("):
+        text = text.removeprefix(r"\left(").removesuffix(r"\right)")
+    if breakable:
+        text = re.sub(r"(?<!\\), ", r",\\allowbreak ", re.sub(r"\\(left|right)\b", "", text))
+    return text
+
+
+def _without_boxes(expression: Any) -> Any:
+    """The formula with no cases, fractions or braces, inside which TeX breaks no line."""
+    if expression.is_Atom:
+        return expression
+    if expression.is_Mul and expression.is_commutative and (parts := sympy.fraction(expression))[1] != 1:
+        numerator, denominator = map(_without_boxes, parts)
+        return _notation(
+            "%s / %s", _bracketed(numerator) if numerator.is_Add else numerator, _bracketed(denominator)
+        )
+    operands = [*map(_without_boxes, expression.args)]
+    if isinstance(expression, _Notation) and operands[0].name == _CASES:
+        return call("where", operands[2], operands[1], operands[3])
+    if isinstance(expression, sympy.Function) and not isinstance(expression, _Notation):
+        return call(type(expression).__name__.lower(), *operands)
+    return expression.func(*operands)
 
 
 def spelling(expressions: Iterable[Any]) -> dict[Any, str]:
