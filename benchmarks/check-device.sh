@@ -6,8 +6,8 @@ if (($# < 3)); then
   echo "usage: bash benchmarks/check-device.sh PYTHON DEVICE SECONDS [--into FOLDER] [other options]" >&2
   exit 2
 fi
-cd "$(dirname "$0")/.."
 python=$("$1" -c 'import sys; print(sys.executable)') device=$2 budget=$3
+cd "$(dirname "$0")/.."
 shift 3
 # A CMake that pip installed lies beside the interpreter.
 export PATH="$(dirname "$python"):$PATH" PYTHONPATH="$PWD/lib${PYTHONPATH:+:$PYTHONPATH}" PYTHONUNBUFFERED=1
@@ -22,9 +22,8 @@ except ValueError as error: sys.exit(f"error: {error}")' "$device" "$@")
 
 kernel=$PWD/build/kernel/$("$python" -c 'import jaxlib; print(jaxlib.__version__)')
 mkdir -p "$kernel" "$results"
-rm -f "$results"/{build,info,tests,tensor-tests,timing}.log
-# Each log is written as it grows, so it is there even if this is killed. A second copy lies in build/kernel.
-logged() { tee "$results/$1.log" "build/kernel/$1.log"; }
+# Each log is added to as it grows, so it is there even if this is killed. build/kernel has the latest run's.
+logged() { tee -a "$results/$1.log" | tee "build/kernel/$1.log"; }
 
 echo "== Building the kernels"
 export RETURNSCAN_KERNEL=$kernel/libreturnscan_kernel.so
@@ -34,14 +33,14 @@ if command -v ninja >/dev/null; then export CMAKE_GENERATOR=${CMAKE_GENERATOR:-N
 build_fault=
 if ! { cmake -S lib/native -B "$kernel" -DCMAKE_BUILD_TYPE=Release -DPython_EXECUTABLE="$python" &&
   cmake --build "$kernel" --parallel 4; } 2>&1 | logged build >/dev/null; then
-  tail -n 20 "$results/build.log"
+  tail -n 20 build/kernel/build.log
   rm -rf "$kernel"
   if command -v cmake >/dev/null; then build_fault="CMake's build failed"; fi
   echo "The kernel did not build, so only the JAX methods can be tested and timed."
 fi
 "$python" -m returnscan info | logged info
 
-cuda_fault=$(sed -n 's/^CUDA kernel: *not available: //p' "$results/info.log")
+cuda_fault=$(sed -n 's/^CUDA kernel: *not available: //p' build/kernel/info.log)
 if [ "${RETURNSCAN_BUILD_CUDA:-}" != 0 ] && [ -n "$cuda_fault" ]; then
   # A machine with no nvcc or no CMake can still time the JAX methods. A build that failed can be mended.
   if [[ -n $build_fault || $cuda_fault == *" failed: "* || ($device == gpu && -f $RETURNSCAN_CUDA_KERNEL) ]]; then
@@ -77,7 +76,7 @@ fi
 if [ "$device" = gpu ] && [ -n "$cuda_fault" ]; then
   echo "The CUDA kernel was NOT tested or timed: $cuda_fault"
 elif [ "$device" = gpu ]; then
-  echo "The CUDA kernel passed on this GPU."
+  echo "The CUDA kernel passed on this GPU, under JAX."
 fi
 if ((status)); then echo "error: the tests on tensors failed; see $results/tensor-tests.log" >&2; fi
 exit "$status"

@@ -6,12 +6,13 @@ They are the same formulas and the same kernel. Nothing is compiled, and JAX's b
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils import _pytree
 
 import returnscan
 from returnscan import training
@@ -56,10 +57,8 @@ _CALLS: dict[str, Callable[..., Any]] = {}
 
 def _as_tensor(name: str, value: Any) -> Any:
     """A tensor, also from a list of them. Anything else is read as for JAX."""
-    if isinstance(value, list | tuple) and value and all(isinstance(row, Tensor) for row in value):
-        if any(row.shape != value[0].shape for row in value):
-            raise ValueError(f"{name} is ragged; {contents.HOW_TO_PAD}")
-        value = torch.stack(list(value))
+    if isinstance(value, list | tuple):
+        value = _as_one(name, value)
     if isinstance(value, torch.SymFloat | torch.SymInt):  # a number that may change without recompiling
         return value
     if not isinstance(value, Tensor):
@@ -79,19 +78,53 @@ def _as_tensor(name: str, value: Any) -> Any:
     return value
 
 
+def _pytorch_objects(rows: Sequence[Any]) -> list[Any]:
+    """The tensors and symbolic numbers in nested lists."""
+    if {*map(type, rows)} <= {float, int, bool}:
+        return []
+    inner = [x for row in rows if isinstance(row, list | tuple) for x in _pytorch_objects(row)]
+    return inner + [x for x in rows if isinstance(x, Tensor | torch.SymInt | torch.SymFloat)]
+
+
+def _as_one(name: str, rows: Sequence[Any]) -> Any:
+    """A list as one tensor if it holds any, or holds numbers that may change without recompiling."""
+    if not (leaves := _pytorch_objects(rows)):
+        return rows
+    device = _device(dict(enumerate(leaves)))
+    is_wide = any(isinstance(x, Tensor) and x.dtype == torch.float64 for x in leaves)
+
+    def stacked(x: Any) -> Tensor:
+        if isinstance(x, Tensor):
+            return x
+        if not isinstance(x, list | tuple):
+            if isinstance(x, int | np.integer | torch.SymInt):
+                return _convert(x, torch.int64, device)
+            return _convert(_as_tensor(name, x), torch.float64 if is_wide else torch.float32, device)
+        parts = [*map(stacked, x)]
+        if not parts or any(part.shape != parts[0].shape for part in parts):
+            raise ValueError(f"{name} is ragged; {contents.HOW_TO_PAD}")
+        return torch.stack(parts)
+
+    return stacked(rows)
+
+
 def _convert(x: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-    if isinstance(
-        x, float | torch.SymFloat | torch.SymInt
-    ):  # A number is filled in, since copying it to a GPU would wait for the GPU.
+    if isinstance(x, torch.SymFloat):  # Only in arithmetic may it change without recompiling.
+        one = torch.ones((), dtype=torch.promote_types(dtype, torch.float32), device=device)
+        return (one * typing.cast(float, x)).to(dtype)
+    # A number is filled in, since copying it to a GPU would wait for the GPU.
+    if isinstance(x, float | int | torch.SymInt):
         return torch.scalar_tensor(typing.cast(float, x), dtype=dtype, device=device)
     if not isinstance(x, Tensor):  # PyTorch takes neither bfloat16 nor every stride from NumPy.
         x = torch.from_numpy(np.array(x, np.int64 if dtype == torch.int64 else np.float64, order="C"))
     x = tensors.cast(x, dtype)
+    if torch.is_grad_enabled() and not torch.is_inference_mode_enabled() and x.is_inference():
+        x = x.clone()  # Autograd may need to keep it, and refuses a tensor from inference mode.
     # A copy from ordinary memory of the host has read it by the time it returns, and need not be waited for.
     return x if x.device == device else x.to(device, non_blocking=x.is_cpu and not x.is_pinned())
 
 
-def _device(arrays: dict[str, Any]) -> torch.device:
+def _device(arrays: dict[Any, Any]) -> torch.device:
     return next((x.device for x in arrays.values() if isinstance(x, Tensor) and not x.is_cpu), _HOST)
 
 
@@ -143,6 +176,10 @@ def _on_tensors(jax_function: Any, checked: Callable[..., Any] | None = None) ->
         return result(*results) if is_tuple else results[0]
 
     function.__module__ = __name__
+    # `torch.compile` limits how often one code object is compiled, so each function gets its own.
+    function.__code__ = function.__code__.replace(co_name=name)  # type: ignore[attr-defined]
+    if is_tuple and result not in _pytree.SUPPORTED_SERIALIZED_TYPES:  # for `torch.export.save`
+        _pytree._register_namedtuple(result, serialized_type_name=f"returnscan.{result.__name__}")
     return function
 
 

@@ -26,3 +26,14 @@ def test_no_spills_and_no_atomics(tmp_path, capsys, monkeypatch):
     code = (tmp_path / "kernel.ptx").read_text()
     assert "shfl.sync" in code and not re.search(r"\b(atom|red)\.(global|shared|relaxed)", code)
     assert ctypes.CDLL(str(library)).returnscan_threads() == 256
+
+
+@pytest.mark.skipif(not BUILD["find_nvcc"](), reason="needs nvcc")
+def test_two_builds_are_alike_so_that_a_second_run_keeps_the_first_one_s_timings(tmp_path, monkeypatch):
+    monkeypatch.delenv("RETURNSCAN_BUILD_CUDA", raising=False)
+    monkeypatch.delenv("LD_PRELOAD", raising=False)
+    built = []
+    for _ in range(2):
+        BUILD["build"](tmp_path / "cuda.so", jax.ffi.include_dir(), "c++")
+        built.append((tmp_path / "cuda.so").read_bytes())
+    assert built[0] == built[1]

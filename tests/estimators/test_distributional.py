@@ -254,3 +254,11 @@ def test_with_jit_disabled():
         assert categorical_projection([0.25], [1.0], [0.0, 1.0]).tolist() == [0.75, 0.25]
         loss, _ = categorical_td_loss([0.0, 0.0], [0.5, 0.5], 0.0, 1.0, support=[0.0, 1.0])
     assert float(loss) == pytest.approx(np.log(2))
+
+
+def test_a_logit_of_minus_infinity_on_an_atom_with_no_mass():
+    def loss(logits):
+        return categorical_td_loss(logits, [1.0, 0, 0], 0.0, 0.0, support=[0.0, 1, 2]).loss
+
+    value, gradient = jax.value_and_grad(loss)(np.float32([0, 0, -np.inf]))
+    assert value == pytest.approx(np.log(2)) and gradient.tolist() == [-0.5, 0.5, 0]

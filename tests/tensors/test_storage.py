@@ -49,6 +49,7 @@ def test_a_list_of_steps_keeps_its_gradient():
     x = torch.tensor(1.0, requires_grad=True)
     rt.discounted_return([x, 2 * x], gamma=0.5)[0].backward()
     assert x.grad == 2
+    assert rt.discounted_return([[x, 0], [0.1, x.double()]], gamma=1)[0].tolist() == [1.1, 1]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +130,20 @@ def test_buffers_may_be_refilled_before_backward_or_come_from_inference_mode():
     gamma.zero_()
     total.backward()
     assert values.grad.tolist() == [0, 0, 0.25]
+
+
+@pytest.mark.parametrize("name", ["n_step_return", "group_advantages"])
+def test_a_mask_from_inference_mode(name):
+    with torch.inference_mode():
+        mask = torch.tensor([True, False, True])
+    x = torch.ones(3, requires_grad=True)
+    others = (
+        {"group_ids": [0, 0, 0]}
+        if name == "group_advantages"
+        else {"next_values": [0] * 3, "n": 2, "gamma": 1}
+    )
+    getattr(rt, name)(x, mask=mask, **others)[0].backward()
+    assert x.grad.tolist() == ([0.5, 0, -0.5] if name == "group_advantages" else [1, 0, 1])
 
 
 def test_an_unused_output_adds_no_nan():

@@ -81,6 +81,31 @@ def test_inductor_with_a_changing_gamma_and_a_named_result():
         assert_same((got, torch.autograd.grad(got, values)), (want, torch.autograd.grad(want, values)))
 
 
+def test_annealed_numbers_and_changing_lists_are_not_compiled_again():
+    def step(x, lam, offsets):
+        ids = rt.segment_ids(offsets, len(x))
+        return rt.gae(x, x, last_value=[0.5], gamma=lam, lam=lam, segment_ids=ids).returns
+
+    counter, x = CompileCounterWithBackend("aot_eager"), torch.arange(20.0)
+    compiled = torch.compile(step, fullgraph=True, backend=counter)
+    for k in range(2, 14):
+        assert_same(compiled(x, k / 15, [0, k, 20]), step(x, k / 15, [0, k, 20]))
+    assert counter.frame_count <= 3
+
+
+def test_more_functions_than_the_limit_on_recompiling_are_each_compiled_directly():
+    for name in SCANS[:9]:
+        arguments, function = arguments_for(name, (5, 2)), getattr(rt, name)
+        assert_same(
+            torch.compile(function, fullgraph=True, backend="eager")(**arguments), function(**arguments)
+        )
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_serves_its_own_length():
+    assert torch.jit.trace(lambda x: rt.whiten(x), torch.ones(3))(torch.arange(3.0)).tolist() == [-1, 0, 1]
+
+
 class Module(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -99,9 +124,11 @@ def test_an_exported_program_takes_other_shapes(name):
 
 
 def test_a_strictly_exported_program_runs_in_a_new_process(tmp_path):
-    module = Module(lambda rewards: rt.discounted_return(rewards, gamma=0.5))
+    module = Module(lambda rewards: rt.gae(rewards, 0 * rewards, last_value=0, gamma=0.5, lam=1))
     torch.export.save(torch.export.export(module, (torch.zeros(3),), strict=True), tmp_path / "saved.pt2")
-    program = "import torch, returnscan.torch; print(torch.export.load('saved.pt2').module()(torch.ones(3)))"
+    program = (
+        "import torch, returnscan.torch; print(torch.export.load('saved.pt2').module()(torch.ones(3))[1])"
+    )
     printed = subprocess.check_output([sys.executable, "-c", program], text=True, cwd=tmp_path, timeout=300)
     assert printed.strip() == "tensor([1.7500, 1.5000, 1.0000])"
 

@@ -46,6 +46,8 @@ def build(library: Path, headers: str, compiler: str, *flags: str) -> str:
         options = ["-std=c++17", "-O2", "-shared", "-ccbin", compiler, "-isystem", headers]
         options += ["-diag-suppress=1675"]  # The headers shared with the CPU kernel hold pragmas for GCC.
         options += ["-Xcompiler=-fPIC,-fvisibility=hidden", f"-L{Path(nvcc).parents[1] / 'lib'}", *flags]
+        # A symbol holds nvcc's process id. Without it two builds are alike, so timings are reused.
+        options += ["-Xlinker=--strip-all"]
         options += [f"-gencode=arch={PTX},code=[{','.join([*cards, PTX])}]"]
         print(ask(nvcc, *options, HERE / "kernel.cu", HERE / "handler.cc", "-o", library), end="")
     except (OSError, subprocess.SubprocessError) as error:

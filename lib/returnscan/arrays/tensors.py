@@ -25,7 +25,7 @@ def computed_type(x: Tensor) -> torch.dtype:
 
 def spread(x: Any, like: Tensor) -> Tensor:
     if not isinstance(x, Tensor):  # A number is filled in, since copying it to a GPU would wait for the GPU.
-        return torch.full(like.shape, x, device=like.device)
+        return like.new_full(like.shape, x + 0, dtype=TYPES[type(x)])
     return torch.broadcast_tensors(x, like)[0].clone(memory_format=torch.contiguous_format)
 
 

@@ -179,5 +179,6 @@ def _loss(
     # With no discount every atom lands on the return, so any distribution will do: take the first atom.
     ended, first, probs = broadcast_together(shrink == 0, rows.numbers(support, 0) == 0, next_probs)
     target = _project(shift + shrink * points, where(ended, cast(first, probs.dtype), probs), support)
-    errors = -(target * log_softmax(logits)).sum(-1)
+    # An atom with no mass is not read, so its logit may be -inf.
+    errors = -(target * where(target == 0, 0, log_softmax(logits))).sum(-1)
     return CategoricalLoss((weights * errors).sum() / max(math.prod(errors.shape), 1), errors)

@@ -1,5 +1,6 @@
 """Recording timings to keep: the grids, then the cells of other notebooks that are tagged `measures`."""
 
+import contextlib
 import math
 import os
 import subprocess
@@ -81,11 +82,19 @@ def _stages(values: dict[str, Any], profile: str, platform: str, with_time_last:
 
     if with_time_last:
         add(time_last.plans(profile, repeats, seed), 0.45, 0.3)
-        if jobs.installed("torch") and platform != "tpu":
+        if jobs.installed("torch") and _tensors_run_on(platform):
             add(time_last.plans(profile, repeats, seed, on_tensors=platform), 0.3, 0)
     grids = [grid.gae_plan(values["shapes"], repeats, seed)]
     add([*grids, grid.accumulated_plan(values["episodes"], values["max_lengths"], repeats, seed)], 1, 1)
     return stages
+
+
+def _tensors_run_on(platform: str) -> bool:
+    with contextlib.suppress(ChildProcessError, ValueError):
+        if platform == "cpu" or subprocesses.call(time_last.tensors_run_on, platform):
+            return True
+    print(f"Tensors are not timed, since this PyTorch cannot use the {platform.upper()}.", flush=True)
+    return False
 
 
 def _run(stage: _Stage, run: places.Run, platform: str) -> str:

@@ -46,6 +46,11 @@ def plans(profile: str, repeats: int, seed: int, *, on_tensors: str = "") -> lis
     ]
 
 
+def tensors_run_on(platform: str) -> bool:
+    """Whether the PyTorch that is installed can use this accelerator."""
+    return platform == "gpu" and importlib.import_module("torch").cuda.is_available()
+
+
 def _race(contenders: Callable[..., Any], is_masked: bool, seed: int, shape: str, steps: int) -> Race:
     rows, length = map(int, shape.split(" x "))
     random = np.random.default_rng([seed, rows, length])
@@ -83,8 +88,6 @@ def _on_jax(data: Arrays, copied: np.ndarray, checked: np.ndarray) -> dict[str, 
 
 def _on_tensors(platform: str, data: Arrays, copied: np.ndarray, checked: np.ndarray) -> dict[str, Contender]:
     torch, rt = map(importlib.import_module, ("torch", "returnscan.torch"))
-    if platform != "cpu" and not torch.cuda.is_available():
-        raise ValueError("this build of PyTorch finds no GPU")
     device = "cpu" if platform == "cpu" else "cuda"
     inputs = {name: torch.from_numpy(x).to(device) for name, x in data.items()}
 
