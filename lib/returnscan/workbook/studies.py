@@ -68,12 +68,15 @@ def prove(recurrence: Recurrence) -> Finding:
     if "tested" in verdicts:
         text = "The operator is associative in a test, but that is not proved"
     if provisos := list(dict.fromkeys(proviso for one in examinations for proviso in one.provisos)):
-        text += f", provided that {listed(provisos)} in every element, as it is in the example's"
+        text += f", provided that {listed(provisos)} in every element, which is so in the example"
     text += "."
     elements = [x for scan in scans for _, x in scan]
     if not all(np.isfinite(x).all() for x in jax.tree.leaves(elements)):
         text += " Elements that hold an infinity or a NaN were only tested."
-    if assumed := [f"`{line}`" for stage in recurrence.stages for line in stage.assumptions]:
+    assumed = [f"`{line}`" for stage in recurrence.stages for line in stage.assumptions]
+    if any(stage.needs_finite_numbers for stage in recurrence.stages):
+        assumed.append("finite numbers")
+    if assumed:
         text += f" Its derivation assumes {listed(assumed)}, which holds on every row that was checked."
     if recurrence.stages and any((np.abs(x.get("a", 0)) > 1).any() for x in elements):
         text += " Some factors exceed 1, so on other rows their product may overflow in a parallel method."

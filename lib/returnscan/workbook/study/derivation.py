@@ -50,6 +50,12 @@ class Stage(NamedTuple):
     cut: Any = None
     assumptions: tuple[str, ...] = ()  # about the rows, as Python source; the example's rows meet them
     unmixed_axes: tuple[int, ...] = ()
+    has_infinities: bool = False  # in the example's carries or elements
+
+    @property
+    def needs_finite_numbers(self) -> bool:
+        """Whether a factor of 0 could meet an infinity. The slow guard is left out if none is seen."""
+        return "a" in (self.entries or {}) and not self.has_infinities
 
 
 class NoFamily(ValueError):
@@ -113,7 +119,11 @@ def _in_a_family(
                     "others. Hold it as a float."
                 )
         assumptions = tuple(dict.fromkeys(facts.assumptions))
-        return stage._replace(family=family, entries=entries, cut=cut, assumptions=assumptions)
+        has_infinities = "a" in entries and any(
+            map(facts.is_ever_infinite, [writer[old[0]], *entries.values()])
+        )
+        stage = stage._replace(assumptions=assumptions, has_infinities=has_infinities)
+        return stage._replace(family=family, entries=entries, cut=cut)
     try:
         axes = matrix_family.unmixed_axes(program, old, new)
         return stage._replace(family=Family("matrix", ("A", "b")), unmixed_axes=axes)
@@ -128,7 +138,9 @@ def _in_a_family(
 def _refusal(stage: Stage, program: TracedFunction, refusals: dict[str, OutsideFamily]) -> NoFamily:
     """The refusal of the family that followed the step furthest."""
     positions = {op.outputs[0]: i for i, op in enumerate(program.instructions) if op.outputs}
-    reached = {kind: (positions[x.op.outputs[0]], bool(x.reason)) for kind, x in refusals.items()}
+    reached = {
+        kind: (x.at_the_end, positions[x.op.outputs[0]], bool(x.reason)) for kind, x in refusals.items()
+    }
     kind = max(reached, key=reached.__getitem__)
     op, reason = refusals[kind].op, refusals[kind].reason
     if len(stage.leaves) > 1:
@@ -172,6 +184,9 @@ class _Facts:
     def is_always(self, expression: Any, value: float) -> bool:
         holds = self.is_constant(expression) and np.allclose(self._values(expression), value, 1e-12, 0)
         return self._assume(expression, f"== {value}", holds)
+
+    def is_ever_infinite(self, expression: Any) -> bool:
+        return bool(np.isinf(self._values(expression)).any())
 
     def _assume(self, expression: Any, relation: str, holds: bool) -> bool:
         if holds and not python_source.is_literal(expression):

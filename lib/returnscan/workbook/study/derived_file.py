@@ -153,9 +153,8 @@ def source(
             )
             calls.append("    record(leaf, carries)")
         else:
-            is_float = jnp.issubdtype(writer.program.inputs[leaf].type.dtype, jnp.inexact)
             parts.append(_element(stage, stage.family, writer, names["element"]))
-            parts.append(_combine(stage.family, writer, reverse, names["combine"], is_float))
+            parts.append(_combine(stage.family, writer, reverse, names["combine"], stage.has_infinities))
             calls.append(f'record({leaf}, {solve}, "{stage.family.entries[-1]}", last[{leaf}]))')
 
     docstring = f'"""What `jax.lax.scan(step, init, rows, reverse={reverse})` gives, by `segmented_scan`.'
@@ -164,7 +163,9 @@ def source(
             '\n\nEvery method but "serial" multiplies the factors of many rows together. If they'
             "\nare larger than 1, that product can overflow where the loop's value does not.\n"
         )
-    if assumptions := [line for stage in stages for line in stage.assumptions]:
+    assumptions = [line for stage in stages for line in stage.assumptions]
+    assumptions += [f"{x.names[0]} and its elements are finite" for x in stages if x.needs_finite_numbers]
+    if assumptions:
         docstring = (
             docstring.rstrip()
             + "\n\nIt is right only while these hold on every row, as they did in the example:"
@@ -216,8 +217,8 @@ def _plainly(function: str, *operands: Any) -> Any:
     return sympy.Mul(*operands) if function.startswith("scale") else python_source.call(function, *operands)
 
 
-def _combine(family: Family, writer: Writer, reverse: bool, name: str, is_float: bool) -> str:
-    write = python_source.call if is_float else _plainly
+def _combine(family: Family, writer: Writer, reverse: bool, name: str, has_infinities: bool) -> str:
+    write = python_source.call if has_infinities else _plainly
     lines, elements = writer.lines([family.temperature]), []
     for number, side in enumerate(("earlier", "later"), 1):
         elements.append({entry: sympy.Symbol(f"{entry}{number}") for entry in family.entries})

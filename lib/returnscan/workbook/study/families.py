@@ -36,8 +36,9 @@ _SCALED = (
 class OutsideFamily(Exception):
     """An operation takes the step out of a family. `reason` says why, if there is more to say."""
 
-    def __init__(self, op: Instruction, reason: str = "") -> None:
+    def __init__(self, op: Instruction, reason: str = "", at_the_end: bool = False) -> None:
         self.op, self.reason = op, reason
+        self.at_the_end = at_the_end  # The family followed the whole step before this showed.
 
 
 class Family(NamedTuple):
@@ -201,7 +202,7 @@ class Clipped:
             and "a" in line
             and not self.facts.is_never_negative(1 - python_source.call("abs", self.a))
         ):
-            raise OutsideFamily(at_fault, _WRAPS)
+            raise OutsideFamily(at_fault, _WRAPS, at_the_end=True)
         elif self.facts.is_never_negative(self.a):
             bounds = {name: x for name, x in (("low", self.low), ("high", self.high)) if x is not None}
             kind, entries = "clipped", line | bounds
@@ -267,7 +268,7 @@ class Soft:
         if self.last_logaddexp is None:
             raise OutsideFamily(at_fault)
         if not self.facts.is_always(self.scale, 1):
-            raise OutsideFamily(self.last_logaddexp, _SCALED)
+            raise OutsideFamily(self.last_logaddexp, _SCALED, at_the_end=True)
         floor = self._no_floor() if self.floor is None else self.floor
         entries = ({"shift": self.shift} if self.shift != 0 else {}) | {"floor": floor}
         return Family("soft", tuple(entries), self.tau), entries
