@@ -77,7 +77,7 @@ def prove(recurrence: Recurrence) -> Finding:
     if any(stage.needs_finite_numbers for stage in recurrence.stages):
         assumed.append("finite numbers")
     if assumed:
-        text += f" Its derivation assumes {listed(assumed)}, which holds on every row that was checked."
+        text += f" Its derivation assumes {listed(assumed)}. That is so on every row that was checked."
     if recurrence.stages and any((np.abs(x.get("a", 0)) > 1).any() for x in elements):
         text += " Some factors exceed 1, so on other rows their product may overflow in a parallel method."
     return Finding(text, False, examinations)
