@@ -62,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
 
     for paragraph in pages.answer(notebook).replace("**", "").split("\n\n"):
         print(textwrap.fill(paragraph, 100, break_on_hyphens=False, break_long_words=False), end="\n\n")
+    if facts["disturbed"]:
+        print("warning: other work on this machine disturbed the timings", file=sys.stderr)
     print(f"Wrote {output}")
     for_paper = {path.name: content for path, content in made.items() if path.parts[0] == paper_names.FOLDER}
     _replace_files(folder, for_paper)

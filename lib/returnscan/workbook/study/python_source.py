@@ -304,6 +304,10 @@ def _whole_arrays(op: Instruction, operands: Sequence[str]) -> list[str]:
         case "split":
             borders = np.cumsum(given["sizes"])[:-1].tolist()
             return [f"jnp.split({x}, {borders}, {given['axis']})[{i}]" for i in range(len(op.outputs))]
+        case "custom_jvp_call:_softmax" if len(operands) == 1:  # From JAX 0.12 it has its own derivative.
+            first = given["call_jaxpr"].jaxpr.eqns[0]
+            if first.primitive.name == "reduce_max":
+                return [f"jax.nn.softmax({x}, {tuple(map(int, first.params['axes']))})"]
         case "argmax" | "argmin":
             return [f"jnp.{op.name}({x}, {given['axes'][0]})"]
         case "cumsum" | "cumprod" | "cummax" | "cummin":
