@@ -28,9 +28,9 @@ def warn_of_hidden_ends(arrays: dict[str, Any], settings: dict[str, Any]) -> Non
     helper = "merge_masked_rows" if "truncated" in flags else "credit_masked_rows"
     warn(
         f"{' or '.join(flags)} is set at index {list(place)}, but that row is masked. The flag is ignored, "
-        f"which joins two episodes. Call returnscan.training.{helper} first, or for tensors "
-        f"returnscan.torch.{helper}, and pass on all its results. "
-        "It moves the flag, and the masked rows' rewards, to the episode's last unmasked row"
+        f"which joins two episodes. Call returnscan.training.{helper} first, and pass on all its results. "
+        "It moves the flag, and the masked rows' rewards, to the episode's last unmasked row. "
+        f"For tensors it is returnscan.torch.{helper}"
     )
 
 

@@ -39,7 +39,7 @@ def at_least(least: int) -> Reader:
 def switch(name: str, value: Any) -> bool:
     """True or False."""
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
-        raise TypeError(f"{name} must be a Python True or False, which no compiler traces, got {value!r}")
+        raise TypeError(f"{name} must be True or False, and not a traced value, got {value!r}")
     return bool(value)
 
 

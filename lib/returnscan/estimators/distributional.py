@@ -136,7 +136,7 @@ def _check_support(support: Array) -> None:
     if len(shape := tuple(np.shape(support))) != 1 or shape == (0,):
         raise ValueError(
             f"support has shape {shape}; it must be [K] with at least one atom. "
-            "Use vmap for a different support per sample"
+            "Use jax.vmap for a different support per sample, or torch.func.vmap for tensors"
         )
     if (known := known_values(support)) is not None:
         points = known if known.dtype == np.float64 else known.astype(np.float32)
