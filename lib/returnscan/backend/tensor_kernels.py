@@ -55,7 +55,7 @@ def _by_cpu_kernel(computation: Computation, operands: Tensors, **options: Any) 
         return [x.to(lead.device) for x in _by_cpu_kernel(computation, on_host, **options)]
     shapes = computation.shapes(lead, wanted=computation.all_outputs, **options)
     fields, arrays = describe(cpu.library(), computation.form, operands, shapes, **options)
-    inputs, outputs = _dense(arrays), _empty(lead, shapes)
+    inputs, outputs = _dense(arrays), empty_results(lead, shapes)
     threads = min(torch.get_num_threads(), lead.numel() // _WORTH_A_THREAD)
     cpu.run(fields, [x.data_ptr() for x in inputs + outputs], threads)
     return outputs
@@ -67,7 +67,7 @@ def _by_cuda_kernel(computation: Computation, operands: Tensors, stream: int, **
     lead = next(iter(operands.values()))
     job = cuda.prepare(computation, operands, wanted=computation.all_outputs, **options)
     # PyTorch reuses freed memory in the order of its stream, so none of this need outlive the call.
-    inputs, outputs = _dense(job.arrays), _empty(lead, job.shapes)
+    inputs, outputs = _dense(job.arrays), empty_results(lead, job.shapes)
     scratch = lead.new_empty(job.scratch_shape, dtype=computed_type(lead))
     cuda.run(job, [x.data_ptr() for x in inputs + outputs], scratch.data_ptr(), scratch.nbytes, stream)
     return outputs
@@ -81,5 +81,5 @@ def _dense(arrays: Sequence[Any]) -> list[Tensor]:
     return dense
 
 
-def _empty(lead: Tensor, shapes: dict[int, tuple[int, ...]]) -> list[Tensor]:
+def empty_results(lead: Tensor, shapes: dict[int, tuple[int, ...]]) -> list[Tensor]:
     return [lead.new_empty(shape, dtype=computed_type(lead)) for shape in shapes.values()]

@@ -73,7 +73,7 @@ def _on_shapes(*arguments: Any) -> list[Tensor]:
     computation, operands, options = _unpack(*arguments)
     lead = next(iter(operands.values()))
     shapes = computation.shapes(lead, wanted=computation.all_outputs, **options)
-    return [lead.new_empty(shape, dtype=computed_type(lead)) for shape in shapes.values()]
+    return tensor_kernels.empty_results(lead, shapes)
 
 
 def _on_batch(info: Any, dims: Sequence[Any], operands: Sequence[Tensor], *settings: Any) -> tuple[Any, Any]:

@@ -1,5 +1,6 @@
 """What `report` and `study` share: each runs one notebook on a reader's file, for one page."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,11 @@ def check_output(output: Path, given: Path) -> None:
         raise ValueError(f"{output} is the input; choose another --output")
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise ValueError(f"--output is {output}; it must name an .html file")
+
+
+def as_plain_text(name: str) -> str:
+    """A file's name, written so that a page reads none of it as Markdown, maths or HTML."""
+    return re.sub(r"[\W_]", lambda match: f"&#{ord(match[0])};", name)
 
 
 def executed(

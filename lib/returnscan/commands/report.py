@@ -3,7 +3,6 @@
 import argparse
 import hashlib
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -49,8 +48,7 @@ def run(args: argparse.Namespace) -> int:
     footer = notebook.metadata["returnscan"]["parameters"]
     footer["path"] = name
     footer.pop("command_line", None)
-    inert = re.sub(r"[\W_]", lambda match: f"&#{ord(match[0])};", name)  # neither Markdown, maths nor HTML
-    notebook.cells[0].source = f"# Report on {inert}"
+    notebook.cells[0].source = f"# Report on {one_page.as_plain_text(name)}"
     write_whole(output, f"{pages.page(notebook)}<!-- log {key} -->\n")
     for shown in execution.outputs(notebook):
         for doubt in shown.get("metadata", {}).get("doubts", ()):

@@ -5,7 +5,6 @@ derivation and its curves are written for a paper, to a folder beside the page.
 """
 
 import argparse
-import re
 import sys
 import textwrap
 from pathlib import Path
@@ -17,7 +16,7 @@ from returnscan.commands import one_page, options
 from returnscan.machine import files
 from returnscan.runner import pages
 from returnscan.workbook.context import places
-from returnscan.workbook.study import paper_names
+from returnscan.workbook.study import paper_folder
 
 _NOTEBOOK = "16_recurrence.ipynb"
 _OLD_COPY = (
@@ -40,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     output = args.output or places.build() / "studies" / f"{args.path.stem}.html"
     one_page.check_output(output, args.path)
     folder = output.with_name(f"{output.stem}_paper")
-    if folder.is_file() or args.path.resolve() in [(folder / name).resolve() for name in paper_names.ALL]:
+    if folder.is_file() or args.path.resolve() in [(folder / name).resolve() for name in paper_folder.ALL]:
         replaced = args.path if folder.is_dir() else folder
         raise ValueError(f"the files for a paper would replace {replaced}; choose another --output")
     args.parameter = [*args.parameter, f"path={args.path.absolute()}"]
@@ -65,8 +64,8 @@ def run(args: argparse.Namespace) -> int:
     if facts["disturbed"]:
         print("warning: other work on this machine disturbed the timings", file=sys.stderr)
     print(f"Wrote {output}")
-    for_paper = {path.name: content for path, content in made.items() if path.parts[0] == paper_names.FOLDER}
-    _replace_files(folder, for_paper)
+    for_paper = {path.name: content for path, content in made.items() if path.parts[0] == paper_folder.FOLDER}
+    paper_folder.replace_files(folder, for_paper)
     if for_paper:
         print(f"Wrote {', '.join(sorted(for_paper))} to {folder}")
     if not any("studies" in cell.source for cell in notebook.cells if cell.cell_type == "code"):
@@ -76,20 +75,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _lead_with_answer(notebook: NotebookNode, name: str) -> None:
     """Name the file in the title, and put the answer where the notebook has its introduction."""
-    inert = re.sub(r"[\W_]", lambda match: f"&#{ord(match[0])};", name)  # neither Markdown, maths nor HTML
     answers = [cell for cell in notebook.cells if any(map(pages.is_answer, cell.get("outputs", [])))]
     others = [cell for cell in notebook.cells if cell not in answers and cell.source != "## Answer"]
     if others and others[0].source.startswith("# "):
         del others[0]
-    notebook.cells = [new_markdown_cell(f"# A study of {inert}"), *answers, *others]
-
-
-def _replace_files(folder: Path, contents: dict[str, bytes]) -> None:
-    """An earlier study's files go, so that none stays beside a page that does not vouch for it."""
-    for name in paper_names.ALL:
-        if name in contents:
-            folder.mkdir(exist_ok=True)
-            with files.replacing(folder / name) as draft:
-                draft.write_bytes(contents[name])
-        else:
-            (folder / name).unlink(missing_ok=True)
+    notebook.cells = [new_markdown_cell(f"# A study of {one_page.as_plain_text(name)}"), *answers, *others]

@@ -19,7 +19,7 @@ def derive(recurrence: Recurrence) -> dict[str, dict[str, Any]]:
     """
     if recurrence.is_affine:
         return account.coefficients(recurrence)
-    combine, elements = recurrence.operators(2)[-1]
+    combine, elements = recurrence.short_operators[-1]
     paths = [f"element{jax.tree_util.keystr(path)}" for path, _ in jax.tree.leaves_with_path(elements)]
     _, found = account.combined(recurrence, combine, elements)
     return {path: {"combined": formula} for path, formula in zip(paths, found, strict=True)}

@@ -19,7 +19,7 @@ from returnscan.workbook.study import (
     associativity,
     document,
     paper_files,
-    paper_names,
+    paper_folder,
     speed,
     verification,
 )
@@ -173,8 +173,7 @@ def follow_nan(recurrence: Recurrence) -> Finding:
         else:
             text += "A scan starts afresh only where a row drops every part of the carry that it holds."
     elif never_cut:
-        named = recurrence.named_step()[0]
-        leaves = listed(f"`{named.names[named.program.inputs[leaf]]}`" for leaf in never_cut)
+        leaves = listed(f"`{recurrence.input_name(leaf)}`" for leaf in never_cut)
         text = (
             f"No row resets {leaves}, so a NaN that gets there stays. In the rest of the carry, it does not."
         )
@@ -225,7 +224,7 @@ def race(
 
 
 def _without_slight_leads(standings: pd.DataFrame) -> pd.DataFrame:
-    """A lead of under a tenth is less than two runs on one machine differ by."""
+    """Two runs on one machine can differ by a tenth, so a smaller lead counts as none."""
     return standings.assign(leader=standings["leader"].mask(standings["speedup"].between(1 / 1.1, 1.1), ""))
 
 
@@ -277,13 +276,8 @@ def conclude(
     findings = sorted([proof, match, on_nan, timing], key=lambda one: not one.failed)
     answer("\n\n".join([headline, *(one.text for one in findings)]), failed=failed)
 
-    folder = places.current().output / paper_names.FOLDER / f"{recurrence.path.stem}_paper"
+    folder = places.current().output / paper_folder.FOLDER / f"{recurrence.path.stem}_paper"
     contents = {} if failed else paper_files.contents(recurrence, proof.details, timing.details)
-    for file in paper_names.ALL:
-        if file in contents:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / file).write_bytes(contents[file])
-        else:
-            (folder / file).unlink(missing_ok=True)
+    paper_folder.replace_files(folder, contents)
     if contents and shell.is_live():
-        shell.remark(f"The files for a paper are in `build/{paper_names.FOLDER}/{folder.name}`.")
+        shell.remark(f"The files for a paper are in `build/{paper_folder.FOLDER}/{folder.name}`.")

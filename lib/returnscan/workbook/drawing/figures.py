@@ -15,7 +15,7 @@ from returnscan.workbook.context import places, shell
 from returnscan.workbook.drawing.styles import PALETTE
 
 
-class _Notes(NamedTuple):
+class Notes(NamedTuple):
     """The small print under a figure."""
 
     lines: list[str]
@@ -52,7 +52,7 @@ def show(
         raise ValueError("alt is empty; say what the figure shows")
     tables = [] if timings is None else timings if isinstance(timings, list) else [timings]
     runs = dict.fromkeys(shell.disturbed.values(), True) if timings is None else _runs(tables)
-    notes = _Notes([workload, *runs] if workload else [*runs], is_warning=any(runs.values()))
+    notes = Notes([workload, *runs] if workload else [*runs], is_warning=any(runs.values()))
     is_written, facts = not shell.is_live(), _slider(figure, slider) | {"figure": name}
     folders = {paper.PAGE: "figures"}
     if callable(figure) and is_written:
@@ -60,7 +60,7 @@ def show(
 
     pictures: dict[float, list[str]] = {}
     for width, folder in folders.items():
-        files, facts["legend"] = _render(figure, width, notes, paper.FORMATS if is_written else ["png"])
+        files, facts["legend"] = render(figure, width, notes, paper.FORMATS if is_written else ["png"])
         if tables:
             files["csv"] = pd.concat(tables).to_csv(index=False).encode()
         for kind, content in files.items() if is_written else ():
@@ -68,7 +68,7 @@ def show(
         choices = (
             {facts["slider"]: value} for value in (slider or {}).get(facts["slider"], ()) if is_written
         )
-        frames = [_render(partial(figure, **choice), width, notes, ["png"])[0] for choice in choices]
+        frames = [render(partial(figure, **choice), width, notes, ["png"])[0] for choice in choices]
         pictures[width] = [base64.b64encode(one["png"]).decode() for one in (files, *frames)]
 
     [picture, *facts["frames"]], facts["column"] = pictures[paper.PAGE], pictures.get(paper.COLUMN, [])
@@ -94,8 +94,8 @@ def _slider(draw: Any, slider: Mapping[str, Sequence[Any]] | None) -> dict[str, 
     }
 
 
-def _render(
-    figure: Any, width: float, notes: _Notes, formats: Iterable[str]
+def render(
+    figure: Any, width: float, notes: Notes, formats: Iterable[str]
 ) -> tuple[dict[str, bytes], list[str]]:
     """The files of a figure, or of the one that a function draws, and the entries of its legends."""
     import matplotlib.pyplot as plt

@@ -34,7 +34,7 @@ _LONGEST_FORM = 60  # operations in a formula that is still worth reading
 
 def coefficients(recurrence: Recurrence) -> dict[str, dict[str, Any]]:
     """For an affine step, each leaf's `a`, `b` and `cut`, or its `next` value, in the order of solving."""
-    (init, rows), (named, carry, row) = recurrence.example(2), recurrence.named_step()
+    (init, rows), (named, carry, row) = recurrence.example(2), recurrence.named_step
 
     def derive(step: Any, carry: Tree, row: Tree) -> list[dict[str, Any]]:
         body = Body(step, init, rows)
@@ -48,7 +48,7 @@ def coefficients(recurrence: Recurrence) -> dict[str, dict[str, Any]]:
 
     found = notation.written(named, derive, carry, row)
     order = dict.fromkeys([*Body(recurrence.step, init, rows).order, *range(len(found))])
-    return {named.names[named.program.inputs[leaf]]: found[leaf] for leaf in order}
+    return {recurrence.input_name(leaf): found[leaf] for leaf in order}
 
 
 def combined(recurrence: Recurrence, combine: Any, elements: Tree) -> tuple[list[str], list[Any]]:
@@ -118,7 +118,7 @@ def operator(recurrence: Recurrence) -> list[Block]:
 def proof(recurrence: Recurrence, examinations: Sequence[Examination]) -> list[Block]:
     """Both bracketings of three elements, and the form that they have in common."""
     blocks: list[Block] = []
-    scans = zip(_operators(recurrence), recurrence.operators(2), examinations, strict=True)
+    scans = zip(_operators(recurrence), recurrence.short_operators, examinations, strict=True)
     for (formulas, (_, given), (associativity, _, found)), heading in zip(
         scans, _headings(recurrence), strict=True
     ):
@@ -151,20 +151,20 @@ def proof(recurrence: Recurrence, examinations: Sequence[Examination]) -> list[B
 def _headings(recurrence: Recurrence) -> list[list[Block]]:
     """If there are several scans, a line before each that says what it is for."""
     names = [" and ".join(f"`{name}`" for name in stage.names) for stage in recurrence.stages if stage.family]
-    count = len(recurrence.operators(2))
+    count = len(recurrence.short_operators)
     return [[f"This is the scan for {name}."] for name in names] if len(names) > 1 else [[]] * count
 
 
 def _constants(recurrence: Recurrence) -> dict[str, float]:
-    constants = recurrence.named_step()[0].constants.values()
+    constants = recurrence.named_step[0].constants.values()
     return {one.name: one.value for one in constants if not jnp.shape(one.value) and jnp.isrealobj(one.value)}
 
 
 def _families(recurrence: Recurrence) -> list[Family | None]:
     """The family of each scan, with its temperature in the reader's names. A file's own has none."""
     if not recurrence.stages:
-        return [_AFFINE if recurrence.is_affine else None for _ in recurrence.operators(2)]
-    constants = recurrence.named_step()[0].constants.values()
+        return [_AFFINE if recurrence.is_affine else None for _ in recurrence.short_operators]
+    constants = recurrence.named_step[0].constants.values()
     names = {sympy.Symbol(one.spelling): sympy.Symbol(one.name) for one in constants if one.spelling}
 
     def shown(temperature: Any) -> Any:
@@ -194,7 +194,7 @@ def _rule(family: Family) -> str:
 
 def _operators(recurrence: Recurrence) -> list[Operator]:
     found = []
-    for family, (combine, given) in zip(_families(recurrence), recurrence.operators(2), strict=True):
+    for family, (combine, given) in zip(_families(recurrence), recurrence.short_operators, strict=True):
         if family:
             pair = _symbols(family, 1), _symbols(family, 2)
             found.append(family.compose(notation.call, *(reversed(pair) if recurrence.reverse else pair)))
@@ -236,7 +236,7 @@ def _readable(form: Any, entries: list[str]) -> Any:
 
 
 def _stage_elements(recurrence: Recurrence, stage: Stage) -> list[Block]:
-    named, carry, row = recurrence.named_step()
+    named, carry, row = recurrence.named_step
     if stage.family is None:
         formula = notation.written(named, lambda step, *given: jax.tree.leaves(step(*given)[0]), carry, row)
         return of_coefficients(stage.names[0], {"next": formula[stage.leaves[0]]})
@@ -271,7 +271,7 @@ def _stage_elements(recurrence: Recurrence, stage: Stage) -> list[Block]:
 
 def _linear_parts(recurrence: Recurrence, stage: Stage) -> Equations:
     """`A y` and `b` for each leaf of a matrix stage."""
-    named, carry, row = recurrence.named_step()
+    named, carry, row = recurrence.named_step
 
     def parts(step: Any, carry: Tree, row: Tree) -> tuple[list[Any], list[Any]]:
         leaves, structure = jax.tree.flatten(carry)
@@ -321,7 +321,7 @@ def _own_elements(recurrence: Recurrence) -> list[Block]:
 
 
 def _outputs(recurrence: Recurrence) -> list[Block]:
-    named, carry, _ = recurrence.named_step()
+    named, carry, _ = recurrence.named_step
     program, count = named.program, len(jax.tree.leaves(carry))
     old = dict(zip(program.outputs[:count], program.inputs, strict=False))
     symbols = {new: sympy.Symbol(named.names[x] + "'") for new, x in old.items()}

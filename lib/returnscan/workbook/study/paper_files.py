@@ -1,13 +1,15 @@
 """What a paper takes from a study: the operator's source, its derivation, and its curves with a caption."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import jax
 import pandas as pd
 
 from returnscan.machine import device
 from returnscan.workbook import paper
-from returnscan.workbook.study import account, derived_file, document, paper_names, speed
+from returnscan.workbook.drawing import figures
+from returnscan.workbook.study import account, derived_file, document, paper_folder, speed
 from returnscan.workbook.study.associativity import Examination
 from returnscan.workbook.study.subject import LOOP, Recurrence
 
@@ -19,13 +21,13 @@ def contents(
     blocks = ["### Elements", *account.elements(recurrence), "### Operator", *account.operator(recurrence)]
     blocks += ["### Associativity", *account.proof(recurrence, proofs)]
     texts = {
-        paper_names.SCAN: _source(recurrence),
-        paper_names.DERIVATION: "% This fragment needs \\usepackage{amsmath}.\n" + document.latex(blocks),
-        paper_names.SAMPLES: samples.to_csv(index=False),
-        paper_names.CAPTION: f"\\caption{{{_caption(recurrence, samples)}}}\n",
+        paper_folder.SCAN: _source(recurrence),
+        paper_folder.DERIVATION: "% This fragment needs \\usepackage{amsmath}.\n" + document.latex(blocks),
+        paper_folder.SAMPLES: samples.to_csv(index=False),
+        paper_folder.CAPTION: f"\\caption{{{_caption(recurrence, samples)}}}\n",
     }
     return {name: text.encode() for name, text in texts.items()} | {
-        paper_names.CURVES: _figure(recurrence, samples)
+        paper_folder.CURVES: _figure(recurrence, samples)
     }
 
 
@@ -44,17 +46,12 @@ def _shape(recurrence: Recurrence) -> str:
 
 
 def _figure(recurrence: Recurrence, samples: pd.DataFrame) -> bytes:
-    import matplotlib.pyplot as plt
-
     machine = device.configuration()
     cores = f", {machine.cores} {'core' if machine.cores == 1 else 'cores'}" if machine.cores else ""
     disturbed = "; disturbed by other work" if samples.attrs["disturbed"] else ""
-    with paper.drawn_for(paper.COLUMN):
-        figure = speed.draw(samples, list(dict.fromkeys([LOOP, *samples["method"]])))
-        paper.add_notes(figure, [f"{machine.hardware}{cores}; {_shape(recurrence)}{disturbed}"], "#555555")
-        pdf = paper.files(figure, ["pdf"], paper.DPI[paper.COLUMN])["pdf"]
-    plt.close(figure)
-    return pdf
+    notes = figures.Notes([f"{machine.hardware}{cores}; {_shape(recurrence)}{disturbed}"], is_warning=False)
+    drawing = partial(speed.draw, samples, list(dict.fromkeys([LOOP, *samples["method"]])))
+    return figures.render(drawing, paper.COLUMN, notes, ["pdf"])[0]["pdf"]
 
 
 def _caption(recurrence: Recurrence, samples: pd.DataFrame) -> str:

@@ -202,7 +202,7 @@ def _run(op: Instruction, operands: list[Any]) -> list[Any]:
         fold = np.frompyfunc(_REDUCTIONS[op.name], 2, 1).reduce
         result = reduce(fold, sorted(op.params["axes"], reverse=True), arrays[0])
     elif op.name == "dot_general":
-        result = _product(arrays[0], arrays[1], op.params["dimension_numbers"])
+        result = np.einsum(notation.subscripts(op), *arrays)
     else:
         raise Unproved(f"`{op.name.rpartition(':')[2]}` is not among the operations that are given to SymPy")
     return [np.asarray(result, object)]
@@ -215,11 +215,3 @@ def _symbolic(x: np.ndarray) -> np.ndarray:
         )
 
     return x if x.dtype == object else np.asarray(np.frompyfunc(exact, 1, 1)(x), object)
-
-
-def _product(left: np.ndarray, right: np.ndarray, dimensions: Any) -> np.ndarray:
-    (left_sum, right_sum), (left_batch, right_batch) = dimensions
-    shared = dict(zip([*right_sum, *right_batch], [*left_sum, *left_batch], strict=True))
-    ours, theirs = list(range(left.ndim)), [shared.get(i, left.ndim + i) for i in range(right.ndim)]
-    free = [i for i in ours + theirs if i not in shared.values()]
-    return np.einsum(left, ours, right, theirs, [*left_batch, *free])

@@ -80,13 +80,15 @@ class Recurrence:
         sources = scripts.sources_beside(self.path) | {str(self.path): self.source}
         return variable_names.Code(self.namespace, sources | {python_source.FILENAME: self.derived_source})
 
+    @functools.cached_property
     def named_step(self) -> tuple[variable_names.NamedProgram, Tree, Tree]:
         """The step's program in the file's names, and the types of its carry and its row."""
-        return self._named_step
-
-    @functools.cached_property
-    def _named_step(self) -> tuple[variable_names.NamedProgram, Tree, Tree]:
         return self.trace_step(*self.example(2))
+
+    def input_name(self, leaf: int) -> str:
+        """The file's name for one of the step's inputs, counting the carry's leaves and then the row's."""
+        named = self.named_step[0]
+        return named.names[named.program.inputs[leaf]]
 
     def trace_step(self, init: Tree, rows: Tree) -> tuple[variable_names.NamedProgram, Tree, Tree]:
         """`named_step`, for this example."""
@@ -111,6 +113,11 @@ class Recurrence:
                 strict=True,
             )
         )
+
+    @functools.cached_property
+    def short_operators(self) -> list[tuple[Combine, Tree]]:
+        """`operators` on two rows, which is enough to write their formulas."""
+        return self.operators(2)
 
     def scanned(self, init: Tree, rows: Tree) -> tuple[list[Combine], list[Tree]]:
         """The operators and the elements that are passed to `segmented_scan`."""
@@ -168,7 +175,7 @@ class Recurrence:
 
         A wrong carry then shows even if the file's own output would hide it.
         """
-        named, carry, _ = self.named_step()
+        named, carry, _ = self.named_step
         pairs = list(zip(named.program.inputs, named.program.outputs, strict=False))[
             : len(jax.tree.leaves(carry))
         ]

@@ -26,7 +26,6 @@ class Check(NamedTuple):
 def checks(recurrence: Recurrence) -> list[Check]:
     """Every method at every length, from the shortest."""
     found, contenders = [], recurrence.showing_carries().contenders()
-    named = recurrence.named_step()[0]
     for length in recurrence.lengths:
         given = recurrence.example(length)
         with scripts.blame(recurrence.path, f"the comparison on {length:,} rows"):
@@ -34,7 +33,7 @@ def checks(recurrence: Recurrence) -> list[Check]:
         for method, one in differences.items():
             faults = (_fault(words, one.got.get(name), one.want[name]) for name, words in _in_words(one.want))
             wrong = next(filter(None, faults), "")
-            worst = named.names[named.program.inputs[one.worst_input]]
+            worst = recurrence.input_name(one.worst_input)
             fault = wrong or one.fault.replace(
                 "the gradients differ", f"the gradient with respect to `{worst}` differs"
             )
