@@ -139,7 +139,7 @@ int main(int count, char** arguments) {
       }
     }
     // The two largest shapes would take as long as all others, so they get only the usual inputs in float32.
-    const bool is_huge = shape.outer * shape.length * shape.inner > kChunk * kChunk;
+    const bool is_huge = shape.outer * shape.length * shape.inner > 1'000'000;
     for (Variant variant : variants) {
       if (is_huge && (variant.float64 || variant.inputs != Inputs::usual)) continue;
       if (!tally.takes_next()) continue;

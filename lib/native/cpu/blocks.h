@@ -1,7 +1,7 @@
 // One strip's time, cut into blocks that threads take in any order.
 //
 // A block cannot wait for the state that the one before it ends in, so it starts from zeros. Once that state
-// is known, its first bands are done again, until they reach a state that they were in the first time: from
+// is known, its first chunks are done again, until they reach a state that they were in the first time: from
 // there on, all was right. An episode's end brings that about, and so does a factor's decay.
 #pragma once
 
@@ -12,25 +12,25 @@ namespace {
 template <class T>
 class Blocks {
  public:
-  // `count` blocks in each of the grid's pieces.
+  // `count` blocks in each of the grid's strips.
   Blocks(const Job& job, const Grid& grid, int64_t count)
       : job_(job),
         grid_(grid),
         count_(count),
-        bytes_(Sweep<T>::bytes_for_piece(grid)),
-        slots_(checkpoints(divide_up(grid.bands(), count)) + 1),
+        bytes_(Sweep<T>::state_bytes(job, grid)),
+        slots_(checkpoints(divide_up(grid.chunks(), count)) + 1),
         states_(tasks() * slots_ * bytes_),
         arrivals_(tasks()) {
     if (exists()) memset(arrivals_.data, 0, tasks() * sizeof(int));
   }
 
   bool exists() const { return states_.data && arrivals_.data; }
-  int64_t tasks() const { return count_ * grid_.pieces(); }
+  int64_t tasks() const { return count_ * grid_.strips(); }
 
   // The handover. A repair needs a block's first attempt and the true end of the block before, and is left
   // to whichever thread brings the second of those, so that none ever waits.
   bool run(int64_t task) const {
-    const Sweep<T> sweep(job_, grid_, task / count_, task / count_ + 1);
+    const Sweep<T> sweep(job_, grid_, task / count_);
     if (!sweep.exists()) return false;
     attempt(sweep, task);
     for (task += task % count_ == 0; task % count_ && is_second_to_arrive(task); ++task) repair(sweep, task);
@@ -38,11 +38,11 @@ class Blocks {
   }
 
  private:
-  // States are noted after 0, 1, 2, 3, 5, 7, 10... bands.
-  static int64_t next_checkpoint(int64_t bands) { return bands + bands / 3 + 1; }
-  static int64_t checkpoints(int64_t bands) {
+  // States are noted after 0, 1, 2, 3, 5, 7, 10... chunks.
+  static int64_t next_checkpoint(int64_t chunks) { return chunks + chunks / 3 + 1; }
+  static int64_t checkpoints(int64_t chunks) {
     int64_t count = 0;
-    for (int64_t done = 0; done < bands; done = next_checkpoint(done)) ++count;
+    for (int64_t done = 0; done < chunks; done = next_checkpoint(done)) ++count;
     return count;
   }
 
@@ -57,11 +57,11 @@ class Blocks {
   // Goes through a block for as long as goes_on(the checkpoint's state) says.
   template <class GoesOn>
   void go_through(const Sweep<T>& sweep, int64_t task, GoesOn goes_on) const {
-    const int64_t begin = grid_.bands() * (task % count_) / count_;
-    const int64_t bands = grid_.bands() * (task % count_ + 1) / count_ - begin;
-    for (int64_t done = 0, checkpoint = 0; done < bands; done = next_checkpoint(done), ++checkpoint) {
+    const int64_t begin = grid_.chunks() * (task % count_) / count_;
+    const int64_t chunks = grid_.chunks() * (task % count_ + 1) / count_ - begin;
+    for (int64_t done = 0, checkpoint = 0; done < chunks; done = next_checkpoint(done), ++checkpoint) {
       if (!goes_on(state(task, checkpoint))) return;
-      sweep.run(begin + done, begin + lesser(next_checkpoint(done), bands));
+      sweep.run(begin + done, begin + lesser(next_checkpoint(done), chunks));
     }
     memcpy(end_state(task), sweep.state(), bytes_);
   }

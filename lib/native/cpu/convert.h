@@ -42,8 +42,7 @@ void convert_run(To* __restrict to, const void* data, int64_t at, int count, boo
     return;
   }
   for (int64_t done = 0; done < count; done += kConverted) {
-    const int64_t first = lesser(done, count - kConverted);
-    fetch_next_chunk<kConverted>(from + first, count, reverse);
+    const int64_t last = count - kConverted, step = lesser(done, last), first = reverse ? last - step : step;
     for (int j = 0; j < kConverted; ++j) one(first + j);
   }
 }

@@ -7,34 +7,33 @@ namespace {
 
 // The flags f(x, y), where f is bitwise. It may also give a flag's negation as ~flag, if that is and-ed.
 template <class T, class F>
-INLINE const Flag* combine(Pass<T>& pass, const Flag* x, const Flag* y, F f) {
+OUT_OF_LINE const Flag* combine(Pass<T>& pass, const Flag* x, const Flag* y, F f) {
   using V = Vector<Flag>;
   Flag* const out = pass.template take<Flag>();
   const int size = pass.size, last = size - kWidth<Flag>;
   const bool reverse = pass.reverse;
   for (int i = 0; last < 0 && i < size; ++i) out[i] = f(x[i], y[i]);
   for (int done = 0; last >= 0 && done < size; done += kWidth<Flag>) {
-    const int i = lesser(done, last);
-    fetch_next_chunk<1>(x + i, size, reverse), fetch_next_chunk<1>(y + i, size, reverse);
+    const int i = reverse ? last - lesser(done, last) : lesser(done, last);
     store(out + i, f(load<V>(x + i), load<V>(y + i)));
   }
   return out;
 }
 
 template <class T>
-OUT_OF_LINE const Flag* either(Pass<T>& pass, const Flag* x, const Flag* y) {
+INLINE const Flag* either(Pass<T>& pass, const Flag* x, const Flag* y) {
   if (x == no_flags() || y == no_flags()) return x == no_flags() ? y : x;
   return combine(pass, x, y, [](auto p, auto q) { return p | q; });
 }
 
 template <class T>
-OUT_OF_LINE const Flag* unless(Pass<T>& pass, const Flag* x, const Flag* y) {
+INLINE const Flag* unless(Pass<T>& pass, const Flag* x, const Flag* y) {
   if (x == no_flags() || y == no_flags()) return x;
   return combine(pass, x, y, [](auto p, auto q) { return p & ~q; });
 }
 
 template <class T>
-OUT_OF_LINE const Flag* only_unmasked(Pass<T>& pass, const Flag* x) {
+INLINE const Flag* only_unmasked(Pass<T>& pass, const Flag* x) {
   if (x == no_flags() || !pass.mask) return x;
   return combine(pass, x, pass.mask, [](auto p, auto q) { return p & q; });
 }
@@ -92,7 +91,7 @@ OUT_OF_LINE const Flag* opening_rows(Pass<T>& pass) {
 
 // Where the id differs from that of the unmasked row that the scan visited before, if there is one.
 template <class Id, class T>
-const Flag* ids_differ(Pass<T>& pass) {
+OUT_OF_LINE const Flag* ids_differ(Pass<T>& pass) {
   const Id* const ids = pass.template read<Id>(Operand::segment_ids);
   const Id* const before = pass.mask ? pass.nearest(ids, pass.mask, kNeighbourId)
                                      : pass.template read<Id>(Operand::segment_ids, pass.reverse ? 1 : -1);
@@ -100,7 +99,7 @@ const Flag* ids_differ(Pass<T>& pass) {
 }
 
 template <class T>
-const Flag* new_segments(Pass<T>& pass) {
+INLINE const Flag* new_segments(Pass<T>& pass) {
   if (!pass.has(Operand::segment_ids)) return no_flags();
   return pass.job[Operand::segment_ids].type == Type::int32_ ? ids_differ<int32_t>(pass)
                                                              : ids_differ<int64_t>(pass);
@@ -113,7 +112,7 @@ struct Ends {
 };
 
 template <class T>
-OUT_OF_LINE Ends find_ends(Pass<T>& pass) {
+INLINE Ends find_ends(Pass<T>& pass) {
   const Flag* const truncated = pass.template read<Flag>(Operand::truncated);
   const Flag* const last_row = opening_rows(pass);
   const Flag* const segment_ends = unless(pass, unless(pass, new_segments(pass), last_row), truncated);
@@ -161,7 +160,7 @@ const T* last_values(Pass<T>& pass) {
 
 // Each step's next value: as given, or else the value of the next unmasked row.
 template <class T>
-OUT_OF_LINE const T* find_next_values(Pass<T>& pass, const Ends& ends) {
+INLINE const T* find_next_values(Pass<T>& pass, const Ends& ends) {
   if (pass.has(Operand::next_values) || !pass.has(Operand::values)) return pass.read(Operand::next_values);
   const auto next_row = [&] { return pass.read(Operand::values, 1); };
   if (!pass.mask) return next_row();

@@ -36,22 +36,35 @@ OUT_OF_LINE const T* ratios(Pass<T>& pass) {
   return pass.compute([=](auto at) INLINE_LAMBDA { return exponential(at(logs)); });
 }
 
+// Writes each row's own y.
 template <class T>
-OUT_OF_LINE Steps<T> linear_steps(Pass<T>& pass) {
+INLINE auto into(T* out) {
+  return [=](auto at, auto, auto y) INLINE_LAMBDA { at.write(out, y); };
+}
+
+template <class T>
+INLINE auto linear_recipe(Pass<T>& pass) {
   const Flag* const cut = either(pass, pass.template read<Flag>(Operand::cut), opening_rows(pass));
-  return {pass.factor(Operand::a), pass.read(Operand::b), cut};
+  const Factor<T> a = pass.factor(Operand::a);
+  const T* const b = pass.read(Operand::b);
+  const auto step = [=](auto at) INLINE_LAMBDA { return Affine<decltype(at(b))>{at(a), at(b), at(cut)}; };
+  return Recipe{cut, are_constant(a), step};
 }
 
 template <class T>
 void linear(Pass<T>& pass) {
-  pass.template scan_built<kOwn>(linear_steps(pass), kY, pass.output(Operand::output0));
+  const auto recipe = linear_recipe(pass);
+  const auto write = into(pass.output(Operand::output0));
+  if (pass.reverse) pass.template scan<kBack>(recipe, write);
+  else pass.template scan<kForward>(recipe, write);
 }
 
 template <class T>
 void discounted(Pass<T>& pass) {
   const Transitions<T> rows(pass);
   const auto step = [=](auto at) INLINE_LAMBDA { return discounted_step(rows(at)); };
-  pass.scan(Recipe{rows.flags.ends, are_constant(rows.gamma), step}, kY, pass.output(Operand::output0));
+  pass.template scan<kBack>(Recipe{rows.flags.ends, are_constant(rows.gamma), step},
+                            into(pass.output(Operand::output0)));
 }
 
 template <class T>
@@ -63,7 +76,8 @@ INLINE auto lambda_recipe(Pass<T>& pass, const Transitions<T> rows) {
 
 template <class T>
 void lambda(Pass<T>& pass) {
-  pass.scan(lambda_recipe(pass, Transitions<T>(pass)), kY, pass.output(Operand::output0));
+  const auto recipe = lambda_recipe(pass, Transitions<T>(pass));
+  pass.template scan<kBack>(recipe, into(pass.output(Operand::output0)));
 }
 
 template <class T>
@@ -77,10 +91,13 @@ INLINE auto advantage_recipe(Pass<T>& pass, const T* values) {
 template <class T>
 void advantage(Pass<T>& pass) {
   const T* const values = pass.read(Operand::values);
-  const T* const advantages = pass.scan(advantage_recipe(pass, values), kY, pass.output(Operand::output0));
-  if (!pass.has(Operand::output1)) return;
-  T* const returns = pass.output(Operand::output1);
-  pass.each([=](auto at) INLINE_LAMBDA { at.write(returns, at(advantages) + at(values)); });
+  T* const advantages = pass.output(Operand::output0);
+  T* const returns = pass.has(Operand::output1) ? pass.output(Operand::output1) : nullptr;
+  const auto write = [=](auto at, auto, auto y) INLINE_LAMBDA {
+    if (returns) at.write(returns, y + at(values));
+    at.write(advantages, y);
+  };
+  pass.template scan<kBack>(advantage_recipe(pass, values), write);
 }
 
 template <class T>
@@ -98,7 +115,7 @@ void vtrace(Pass<T>& pass) {
     const auto advantage = minimum(at(pg_clip), at(ratio)) * plain.step(at).apply(later), value = at(values);
     at.write(advantages, advantage), at.write(returns, y + value);
   };
-  pass.template scan_and_write<kArrays>(
+  pass.template scan<kBack>(
       Recipe{plain.cut, plain.is_constant && are_constant(rho_clip, c_clip, pg_clip), step}, write);
 }
 
@@ -121,7 +138,7 @@ void off_policy(Pass<T>& pass) {
                         INLINE_LAMBDA { return correction_step(rows(at), at(q_values), at(traces)); };
   const auto write = [=](auto at, auto later, auto)
                          INLINE_LAMBDA { at.write(out, off_policy_target(rows(at)).apply(later)); };
-  pass.template scan_and_write<kArrays>(Recipe{rows.flags.ends, are_constant(rows.gamma), step}, write);
+  pass.template scan<kBack>(Recipe{rows.flags.ends, are_constant(rows.gamma), step}, write);
 }
 
 template <class T>
@@ -130,11 +147,12 @@ void accumulated(Pass<T>& pass) {
   const Factor<T> gamma = pass.factor(Operand::gamma);
   const T* const rewards = pass.read(Operand::rewards);
   const auto product = [=](auto at) INLINE_LAMBDA { return discount_step(at(gamma), at(starts)); };
-  const T* const discounts =
-      pass.template scan<kPrevious>(Recipe{starts, are_constant(gamma), product}, kSecond, pass.take());
+  T* const discounts = pass.take();
+  const auto note = [=](auto at, auto previous, auto) INLINE_LAMBDA { at.write(discounts, previous); };
+  pass.template scan<kForward>(Recipe{starts, are_constant(gamma), product}, note, kSecond);
   const auto sum = [=](auto at)
                        INLINE_LAMBDA { return accumulated_step(at(rewards), at(discounts), at(starts)); };
-  pass.scan(Recipe{starts, true, sum}, kY, pass.output(Operand::output0));
+  pass.template scan<kForward>(Recipe{starts, true, sum}, into(pass.output(Operand::output0)));
 }
 
 template <class T>
@@ -147,7 +165,8 @@ void eligibility(Pass<T>& pass) {
   const auto step = [=](auto at) INLINE_LAMBDA {
     return eligibility_step(at(x), at(gamma) * at(lam), at(initial), at(resumes), at(flags.starts));
   };
-  pass.scan(Recipe{flags.starts, are_constant(gamma, lam), step}, kY, pass.output(Operand::output0));
+  pass.template scan<kForward>(Recipe{flags.starts, are_constant(gamma, lam), step},
+                               into(pass.output(Operand::output0)));
 }
 
 }  // namespace forms

@@ -85,7 +85,7 @@ void advantage_transposed(Pass<T>& pass) {
     at.write(of_rewards, of_error),
         at.write(of_next_values, zero_where(at(terminated), at(gamma) * of_error));
   };
-  pass.template scan_and_write<kFactors>(Recipe{ends, gamma.is_constant() && lam.is_constant(), step}, write);
+  pass.template scan<kForward>(Recipe{ends, gamma.is_constant() && lam.is_constant(), step}, write);
 
   if (!pass.has(Operand::output1)) return;
   if (pass.job[Operand::output1].rows > pass.job.length)

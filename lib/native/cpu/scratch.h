@@ -49,8 +49,6 @@ class Arena {
 
   explicit Arena(char* memory) : first_(memory), next_(memory) {}
 
-  const char* first() const { return first_; }
-
   template <class E>
   E* take() {
     char* const taken = next_;

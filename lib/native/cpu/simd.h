@@ -145,57 +145,6 @@ INLINE V permute(V x, V y, Index from) {
 #endif
 }
 
-// A vector of 16-byte pieces that lie `stride` bytes apart.
-template <class V>
-INLINE V load_pieces(const void* first, int stride) {
-  const char* const from = static_cast<const char*>(first);
-#if defined(__AVX512F__)
-  __m512 x = _mm512_zextps128_ps512(load<__m128>(from));
-  x = _mm512_insertf32x4(x, load<__m128>(from + stride), 1);
-  x = _mm512_insertf32x4(x, load<__m128>(from + 2 * stride), 2);
-  return (V)_mm512_insertf32x4(x, load<__m128>(from + 3 * stride), 3);
-#elif defined(__AVX2__) && !defined(RETURNSCAN_VECTOR_BYTES)
-  return (V)_mm256_set_m128(load<__m128>(from + stride), load<__m128>(from));
-#else
-  V x;
-  for (int n = 0; n < kVectorBytes / 16; ++n)
-    memcpy(reinterpret_cast<char*>(&x) + 16 * n, from + n * stride, 16);
-  return x;
-#endif
-}
-
-template <class V>
-INLINE void store_pieces(void* first, int stride, V x) {
-  char* const to = static_cast<char*>(first);
-#if defined(__AVX512F__)
-  store(to, _mm512_maskz_extractf32x4_ps(15, (__m512)x, 0));
-  store(to + stride, _mm512_maskz_extractf32x4_ps(15, (__m512)x, 1));
-  store(to + 2 * stride, _mm512_maskz_extractf32x4_ps(15, (__m512)x, 2));
-  store(to + 3 * stride, _mm512_maskz_extractf32x4_ps(15, (__m512)x, 3));
-#elif defined(__AVX2__) && !defined(RETURNSCAN_VECTOR_BYTES)
-  store(to, _mm256_castps256_ps128((__m256)x));
-  store(to + stride, _mm256_extractf128_ps((__m256)x, 1));
-#else
-  for (int n = 0; n < kVectorBytes / 16; ++n)
-    memcpy(to + n * stride, reinterpret_cast<char*>(&x) + 16 * n, 16);
-#endif
-}
-
-// Transposes each square that K vectors make with 16 of their bytes: every CPU's cheapest shuffles.
-template <class V, int K>
-INLINE void transpose(V (&rows)[K]) {
-  constexpr int W = sizeof(V) / sizeof(rows[0][0]);
-  const Mask<V> j = lane_numbers<V>(), interleaved = j / K * K + j % K / 2 + j % 2 * W;
-  UNROLLED for (int round = 1; round < K; round *= 2) {
-    V next[K];
-    UNROLLED for (int k = 0; k < K; ++k) {
-      next[k] = permute(rows[k / 2], rows[k / 2 + K / 2], interleaved + k % 2 * K / 2);
-    }
-    UNROLLED for (int k = 0; k < K; ++k)
-      rows[k] = next[k];
-  }
-}
-
 INLINE int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 INLINE int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }

@@ -1,4 +1,4 @@
-// One thread's way through its chunks, in the order of the scan.
+// One thread's way through the chunks of a strip, in the order of the scan.
 #pragma once
 
 #include "forms.h"
@@ -14,43 +14,40 @@ auto function_of(Form form) -> void (*)(Pass<T>&) {
   return functions[int(form)];
 }
 
-// A strip is some neighbouring pieces. Its state is all that one band of it passes to the next.
+// Its state is all that one chunk of the strip passes to the next.
 template <class T>
 class Sweep {
  public:
-  Sweep(const Job& job, const Grid& grid, int64_t first_piece, int64_t end_piece)
+  Sweep(const Job& job, const Grid& grid, int64_t strip)
       : job_(job),
         grid_(grid),
-        first_piece_(first_piece),
-        end_piece_(end_piece),
-        memory_(state_bytes() + Arena<T>::kBytes) {
-    if (exists()) memset(state(), 0, state_bytes());
+        strip_(grid.strip(strip)),
+        state_bytes_(state_bytes(job, grid)),
+        memory_(state_bytes_ + Arena<T>::kBytes) {
+    if (exists()) memset(state(), 0, state_bytes_);
   }
 
-  static int64_t bytes_for_piece(const Grid& grid) { return kCarries * carry_bytes(grid.widest()); }
+  static int64_t state_bytes(const Job& job, const Grid& grid) {
+    return (job[Operand::mask].data ? kCarries : kNeighbour) * carry_bytes(grid.widest());
+  }
   bool exists() const { return memory_.data; }
   char* state() const { return memory_.data; }
-  int64_t state_bytes() const { return (end_piece_ - first_piece_) * bytes_for_piece(grid_); }
 
-  // Writes the results of these bands, which are counted in the order of the scan.
+  // Writes the results of these chunks, which are counted in the order of the scan.
   void run(int64_t begin, int64_t end) const {
     const auto form = function_of<T>(job_.form);
-    const bool reverse = job_.reverse;
-    const int64_t last_band = grid_.bands() - 1, pieces = end_piece_ - first_piece_;
-    for (int64_t band = begin; band < end; ++band) {
-      for (int64_t n = 0; n < pieces; ++n) {
-        const Chunk chunk =
-            reverse ? grid_(last_band - band, end_piece_ - 1 - n) : grid_(band, first_piece_ + n);
-        Pass<T> pass(job_, chunk, state() + state_bytes(), state() + n * bytes_for_piece(grid_));
-        form(pass);
-      }
+    const int64_t last = grid_.chunks() - 1;
+    for (int64_t n = begin; n < end; ++n) {
+      Pass<T> pass(job_, grid_.chunk(strip_, job_.reverse ? last - n : n), state() + state_bytes_, state());
+      form(pass);
     }
   }
 
  private:
   const Job& job_;
   const Grid& grid_;
-  const int64_t first_piece_, end_piece_;
+  const Grid::Strip strip_;
+  const int64_t state_bytes_;
   const Scratch<char> memory_;
 };
 

@@ -1,4 +1,4 @@
-// n-step returns of some bands. Their steps are staged in cache and composed by doubling: windows of 1, 2,
+// n-step returns of some chunks. Their steps are staged in cache and composed by doubling: windows of 1, 2,
 // 4... rows, of which those in the binary expansion of n - 1 are applied to the one-step targets.
 #pragma once
 
@@ -50,48 +50,59 @@ OUT_OF_LINE void double_windows(const Staged<T>& staged, int64_t size, int64_t d
   }
 }
 
-// How many bands a window can reach beyond its own.
-INLINE int64_t bands_reached(const Job& job, const Grid& grid) {
-  return lesser(divide_up(job.window - 1, grid.rows_per_band()), grid.bands_per_slab() - 1);
+// How many chunks a window can reach beyond its own.
+INLINE int64_t chunks_reached(const Job& job, const Grid& grid) {
+  return lesser(divide_up(job.window - 1, grid.rows_per_chunk()), grid.chunks_per_slab() - 1);
 }
 
+// Puts a chunk's steps and their one-step targets after the first `size` elements. This gives whether the
+// steps share one factor, which depends on the job alone.
+template <class T, class Step, class Target>
+INLINE bool stage(Pass<T>& pass, Recipe<Step> recipe, Target target, const Staged<T>& staged, int64_t size) {
+  T *const a = staged.a.data + size, *const b = staged.b.data + size, *const y = staged.y.data + size;
+  pass.each([=](auto at) INLINE_LAMBDA {
+    const auto step = recipe.step(at);
+    const auto one_step = target(at);
+    store(b + at.index, step.b), store(y + at.index, one_step);
+    if (!recipe.is_constant || at.index == 0) store(a + at.index, step.a);
+  });
+  memcpy(staged.cut.data + size, recipe.cut, pass.size);
+  return recipe.is_constant;
+}
+
+// Writes the results of one block: the chunks from `begin` to `end` of a strip.
 template <class T>
-void slide(const Job& job, const Grid& grid, int64_t begin, int64_t end, int64_t piece,
+void slide(const Job& job, const Grid& grid, Grid::Strip strip, int64_t begin, int64_t end,
            const Staged<T>& staged, char* arena) {
-  const int64_t end_of_slab = divide_up(end, grid.bands_per_slab()) * grid.bands_per_slab();
+  const int64_t end_of_slab = divide_up(end, grid.chunks_per_slab()) * grid.chunks_per_slab();
   staged.forget();
   int64_t size = 0;
   bool is_constant = false;
-  for (int64_t band = begin; band < lesser(end + bands_reached(job, grid), end_of_slab); ++band) {
-    Pass<T> pass(job, grid(band, piece), arena, nullptr);
-    Steps<T> steps;
+  for (int64_t n = begin; n < lesser(end + chunks_reached(job, grid), end_of_slab); ++n) {
+    Pass<T> pass(job, grid.chunk(strip, n), arena, nullptr);
     if (job.form == Form::linear) {
-      steps = forms::linear_steps(pass);
-      memcpy(staged.y.data + size, steps.b, pass.size * sizeof(T));
+      const auto recipe = forms::linear_recipe(pass);
+      const auto target = [=](auto at) INLINE_LAMBDA { return recipe.step(at).b; };
+      is_constant = stage(pass, recipe, target, staged, size);
     } else {
       const forms::Transitions<T> rows(pass);
-      steps = pass.build(forms::lambda_recipe(pass, rows));
-      pass.compute([=](auto at) INLINE_LAMBDA { return rows(at).target(); }, staged.y.data + size);
+      const auto target = [=](auto at) INLINE_LAMBDA { return rows(at).target(); };
+      is_constant = stage(pass, forms::lambda_recipe(pass, rows), target, staged, size);
     }
-    is_constant = steps.a.is_constant();  // the same in every band
-    if (is_constant) staged.a.data[0] = steps.a.number;
-    else memcpy(staged.a.data + size, steps.a.numbers, pass.size * sizeof(T));
-    memcpy(staged.b.data + size, steps.b, pass.size * sizeof(T));
-    memcpy(staged.cut.data + size, steps.cut, pass.size);
     size += pass.size;
   }
   for (T* array : {staged.a.data, staged.b.data, staged.y.data}) store(array + size, Vector<T>{});
   store(staged.cut.data + size, Vector<Flag>{});
 
-  const int64_t reach = job.window - 1, width = grid(begin, piece).width;
+  const int64_t reach = job.window - 1;
   for (int64_t rows = 1; rows <= reach; rows *= 2) {
     const auto round = is_constant ? double_windows<true, T> : double_windows<false, T>;
-    round(staged, size, rows * width, reach & rows, 2 * rows <= reach);
+    round(staged, size, rows * strip.width, reach & rows, 2 * rows <= reach);
   }
 
   const T* y = staged.y.data;
-  for (int64_t band = begin; band < end; ++band) {
-    Pass<T> pass(job, grid(band, piece), arena, nullptr);
+  for (int64_t n = begin; n < end; ++n) {
+    Pass<T> pass(job, grid.chunk(strip, n), arena, nullptr);
     memcpy(pass.output(Operand::output0), y, pass.size * sizeof(T));
     y += pass.size;
   }
