@@ -72,8 +72,8 @@ class Borders {
     for (int64_t length : {1, 3, 17}) {
       for (int64_t inner : {1, 3, 8, 32}) add(around({kChunk / (length * inner)}), {length}, {inner});
     }
-    add({3}, around({kChunk / 2}), {1});
-    add({3}, {2}, around({kChunk / 4}));
+    add({3}, around({kSmallSlab}), {1});
+    add({3}, {2}, around({kSmallSlab / 2}));
   }
 
   // Rows that are cut into strips, for windows and for scans.

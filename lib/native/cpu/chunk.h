@@ -28,7 +28,7 @@ class Grid {
         units_(divide_up(job.inner, kStripUnit)),
         strips_(greater(divide_up(job.inner, widest), strips)),
         rows_(strips_ > 1 ? 1 : lesser(kChunk / job.inner, job.length)),
-        slabs_(strips_ > 1 ? 1 : greater(kChunk / (job.length * job.inner), 1)),
+        slabs_(strips_ == 1 && job.length * job.inner <= kSmallSlab ? kChunk / (job.length * job.inner) : 1),
         chunks_per_slab_(divide_up(job.length, rows_)) {}
 
   int64_t strips() const { return strips_; }

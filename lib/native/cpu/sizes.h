@@ -8,6 +8,9 @@ namespace {
 
 // The most elements of a chunk, and so the most columns of a strip.
 constexpr int kChunk = 4096;
+// Slabs of up to this many elements share a chunk. That saves setting one up for each, but T+1 values must
+// then be copied.
+constexpr int kSmallSlab = 512;
 // Strips begin at multiples of this many columns.
 constexpr int kStripUnit = 16;
 // How many elements are converted from another type at a time.
