@@ -18,7 +18,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Never -ffast-math: the kernel relies on NaN. -O3 takes longer to build, and gains little.
 add_compile_options(-O2 -ftree-vectorize -Wall -Wextra -ffp-contract=fast)
 
-add_library(returnscan_kernel MODULE cpu/run.cc cpu/handler.cc cpu/pool.cc)
+add_library(returnscan_kernel MODULE cpu/run.cc cpu/handler.cc cpu/pool.cc cpu/one_lane.cc)
 find_package(Threads REQUIRED)
 target_link_libraries(returnscan_kernel PRIVATE Threads::Threads)
 target_include_directories(returnscan_kernel SYSTEM PRIVATE "${JAXLIB}/include")

@@ -56,7 +56,8 @@ for way in "$@"; do
       ;;
     coverage | cuda-coverage)
       need clang++ "clang and libclang-rt-dev" && need llvm-cov llvm
-      compiler=(clang++ -Wno-unknown-attributes -fprofile-instr-generate -fcoverage-mapping) checks=(-O1)
+      compiler=(clang++ -Wno-unknown-attributes -fprofile-instr-generate -fcoverage-mapping)
+      checks=(-O1 -DRETURNSCAN_VECTOR_BYTES=32) # vectors of 16 bytes never reach the rounds between halves
       runner=(env LLVM_PROFILE_FILE="$out/%p.profraw") parts=24
       ;;
     *) echo "error: no way is called $way" >&2 && exit 1 ;;

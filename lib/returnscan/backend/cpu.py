@@ -49,15 +49,15 @@ def load() -> Status:
     return Status(True, None, isa, isas)
 
 
-def isa_code() -> int:
-    """The instruction set in use, as the kernel numbers it."""
-    return enumerations(library())["isa"][str(load().isa)]
+def isa_code(isa: str | None = None) -> int:
+    """An instruction set as the kernel numbers it: by default the one in use."""
+    return enumerations(library())["isa"][isa or str(load().isa)]
 
 
-def run(fields: list[int], addresses: list[int], threads: int) -> None:
+def run(fields: list[int], addresses: list[int], threads: int, isa: str | None = None) -> None:
     """Run the kernel without XLA, on the C-ordered memory of its operands and then of its outputs."""
     buffers = (ctypes.c_void_p * len(addresses))(*addresses)
-    if library().returnscan_run((ctypes.c_int64 * len(fields))(*fields), buffers, isa_code(), threads):
+    if library().returnscan_run((ctypes.c_int64 * len(fields))(*fields), buffers, isa_code(isa), threads):
         raise MemoryError("the kernel ran out of memory")
 
 

@@ -16,6 +16,15 @@ from returnscan.machine import subprocesses
 DEVICES = ("cpu", "gpu", "tpu")
 _ISA_NAMES = {"avx512": "AVX-512", "avx2": "AVX2", None: "no"}
 
+# The names by which people know the processors that clouds rent, for their family and model numbers.
+_DESIGNS = {"f23m49": "Zen 2", "f25m1": "Zen 3", "f25m17": "Zen 4", "f26m2": "Zen 5", "f6m79": "Broadwell"}
+_DESIGNS |= {"f6m106": "Ice Lake", "f6m143": "Sapphire Rapids", "f6m207": "Emerald Rapids"}
+
+
+def in_words(text: str) -> str:
+    """The text with each "f25m1" written as "family 25 model 1"."""
+    return re.sub(r"\bf(\d+)m(\w+)", r"family \1 model \2", text)
+
 
 class Configuration(NamedTuple):
     """What a timing depends on. `cores` and `isa` are None on an accelerator."""
@@ -29,7 +38,7 @@ class Configuration(NamedTuple):
     @property
     def processor(self) -> str:
         """The hardware in words, without the cores and the instruction set that it was held to."""
-        model = re.sub(r"^f(\w+)m(\w+)$", r"family \1 model \2", self.model or "")
+        model = _DESIGNS.get(self.model or "") or in_words(self.model or "")
         return f"{self.hardware} {model}".strip()
 
     @property
@@ -110,5 +119,5 @@ def host() -> Configuration:
 
 
 def hardware() -> str:
-    """This device in words: "AMD EPYC family 26 model 2, 2 cores, AVX-512 kernel"."""
+    """This device in words: "AMD EPYC Zen 3, 2 cores, AVX2 kernel"."""
     return configuration().label

@@ -7,7 +7,7 @@ from returnscan.machine.device import hardware
 from returnscan.workbook.context.locating import locate
 from returnscan.workbook.context.places import data, output, timings_in
 from returnscan.workbook.drawing.figures import show
-from returnscan.workbook.drawing.prose import answer, number, say
+from returnscan.workbook.drawing.prose import answer, counted, listed, number, say
 from returnscan.workbook.drawing.styles import COLOURS, PALETTE
 from returnscan.workbook.paper import in_column, subplots
 from returnscan.workbook.startup import require, start
@@ -20,6 +20,6 @@ from returnscan.workbook.timing.store import stored, timings
 
 __all__ = [
     "COLOURS", "PALETTE", "Associativity", "Contender", "Race", "answer", "benchmark", "check_associativity",
-    "compare", "data", "hardware", "in_column", "locate", "number", "output", "require", "say", "show",
-    "start", "stored", "subplots", "time_calls", "timing_curves", "timings", "timings_in",
+    "compare", "counted", "data", "hardware", "in_column", "listed", "locate", "number", "output", "require",
+    "say", "show", "start", "stored", "subplots", "time_calls", "timing_curves", "timings", "timings_in",
 ]  # fmt: skip

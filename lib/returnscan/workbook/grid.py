@@ -44,11 +44,15 @@ def accumulated_plan(episodes: Sequence[int], max_lengths: Sequence[int], repeat
 
 def gae_plan(shapes: Sequence[Sequence[int]], repeats: int, seed: int) -> Plan:
     """What `gae` measures."""
+    settings = {"shapes": shapes, "peers": jobs.installed("rlax"), "repeats": repeats, "seed": seed}
+    return Plan("gae", partial(_gae_race, seed), cells_of(shapes), repeats, settings, is_profiled=True)
+
+
+def cells_of(shapes: Sequence[Sequence[int]]) -> list[dict[str, int]]:
+    """A cell for each [T, B] batch or [T] tape."""
     if not shapes or not all(np.shape(shape) in ((1,), (2,)) and min(shape) > 0 for shape in shapes):
         raise ValueError(f"shapes is {shapes}; it must list [T, B] batches and [T] tapes")
-    cells = [{"T": shape[0], "B": math.prod(shape[1:]), "steps": math.prod(shape)} for shape in shapes]
-    settings = {"shapes": shapes, "peers": jobs.installed("rlax"), "repeats": repeats, "seed": seed}
-    return Plan("gae", partial(_gae_race, seed), cells, repeats, settings, is_profiled=True)
+    return [{"T": shape[0], "B": math.prod(shape[1:]), "steps": math.prod(shape)} for shape in shapes]
 
 
 def random_tape(episodes: int, max_length: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,6 @@
 
 import base64
 import inspect
-import itertools
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -12,6 +11,7 @@ import pandas as pd
 
 from returnscan.workbook import paper
 from returnscan.workbook.context import places, shell
+from returnscan.workbook.drawing.prose import listed
 from returnscan.workbook.drawing.styles import PALETTE
 
 
@@ -20,6 +20,15 @@ class Notes(NamedTuple):
 
     lines: list[str]
     is_warning: bool
+
+
+class _Run(NamedTuple):
+    """A measurement that a figure draws. These are columns of `timings`, and attributes of a stored table."""
+
+    provenance: Any
+    disturbed: bool = False
+    configuration: str = ""
+    library_version: str = ""
 
 
 def show(
@@ -31,6 +40,7 @@ def show(
     timings: Any = None,
     workload: str = "",
     slider: Mapping[str, Sequence[Any]] | None = None,
+    data: pd.DataFrame | None = None,
 ) -> None:
     """Display and close a matplotlib figure or seaborn grid, with alt text and a Markdown caption.
 
@@ -38,8 +48,10 @@ def show(
     unique in the workbook. `figure` may be a function that draws it. That is called again for the width of a
     column, into build/figures/column, and a page shows that version on a phone.
 
-    `timings` is the table or tables drawn, which go to `name`.csv. The picture then names their runs, after
-    the `workload`. Without it, the picture names any disturbed table that the notebook holds.
+    `timings` is the table or tables of timings that are drawn, and `data` any other table. They are written
+    to `name`.csv. One line under the picture names the hardware and the library's version, or, without
+    `timings`, gives the `workload`. `name`.txt holds the caption, the workload and each run in full. A
+    picture also warns of disturbed timings.
 
     `slider` gives one argument of the function and its values, as in `{"lam": [0, 0.5, 1]}`. A page lets the
     reader move through them, from the argument's default.
@@ -51,8 +63,9 @@ def show(
     if not alt.strip():
         raise ValueError("alt is empty; say what the figure shows")
     tables = [] if timings is None else timings if isinstance(timings, list) else [timings]
-    runs = dict.fromkeys(shell.disturbed.values(), True) if timings is None else _runs(tables)
-    notes = Notes([workload, *runs] if workload else [*runs], is_warning=any(runs.values()))
+    runs = _runs(tables)
+    notes = _notes(runs, workload)
+    in_full = [workload, *(f"{run.provenance}." for run in runs)] if runs else [workload]
     is_written, facts = not shell.is_live(), _slider(figure, slider) | {"figure": name}
     folders = {paper.PAGE: "figures"}
     if callable(figure) and is_written:
@@ -61,8 +74,10 @@ def show(
     pictures: dict[float, list[str]] = {}
     for width, folder in folders.items():
         files, facts["legend"] = render(figure, width, notes, paper.FORMATS if is_written else ["png"])
-        if tables:
-            files["csv"] = pd.concat(tables).to_csv(index=False).encode()
+        if tables or data is not None:
+            files["csv"] = pd.concat([*tables, data]).to_csv(index=False).encode()
+        paragraphs = (" ".join(text.split()) for text in (caption or alt, *in_full) if text)
+        files["txt"] = ("\n\n".join(paragraphs) + "\n").encode()
         for kind, content in files.items() if is_written else ():
             places.output(f"{folder}/{name}.{kind}").write_bytes(content)
         choices = (
@@ -75,7 +90,7 @@ def show(
     pixels = int.from_bytes(base64.b64decode(picture[:32])[16:20], "big")
     about = {"image/png": {"alt": alt, "width": pixels * 100 // paper.DPI[paper.PAGE]}, "returnscan": facts}
     display({"image/png": picture, "text/plain": alt}, metadata=about, raw=True)
-    if caption:
+    if caption := " ".join(filter(None, [caption.strip(), workload if runs else ""])):
         shell.markdown(caption, "caption")
 
 
@@ -115,16 +130,31 @@ def render(
     return files, [text.get_text() for legend in figure.findobj(Legend) for text in legend.texts]
 
 
-def _runs(tables: list[Any]) -> dict[str, bool]:
-    """The description of each run that these tables hold, and whether that run was disturbed."""
-    runs: dict[Any, bool] = {}
+def _runs(tables: list[Any]) -> list[_Run]:
+    """The runs that these tables hold."""
+    runs: list[_Run] = []
     for table in tables:
-        attributes = getattr(table, "attrs", {})
-        if "provenance" in attributes:  # A table from `benchmark` or `stored` is one run.
-            runs[attributes["provenance"]] = attributes.get("disturbed", False)
+        if "provenance" in getattr(table, "attrs", {}):  # A table from `benchmark` or `stored` is one run.
+            facts = [table.attrs]
+        elif "provenance" in getattr(table, "columns", ()):
+            facts = table.drop_duplicates("provenance").to_dict("records")
         else:
-            descriptions = getattr(table, "provenance", [None])
-            runs.update(zip(descriptions, getattr(table, "disturbed", itertools.repeat(False)), strict=False))
-    if not all(isinstance(description, str) for description in runs):
+            facts = [{"provenance": None}]
+        runs += [_Run(**{key: one[key] for key in _Run._fields if key in one}) for one in facts]
+    if not all(isinstance(run.provenance, str) for run in runs):
         raise ValueError("timings must be a table from `benchmark`, `stored` or `timings`, or a list of them")
-    return runs
+    return list(dict.fromkeys(runs))
+
+
+def _notes(runs: list[_Run], workload: str) -> Notes:
+    """A figure of several machines names them in its panels or its legend, so the line leaves them out."""
+    if not runs:
+        return Notes([*filter(None, [workload]), *shell.disturbed.values()], is_warning=bool(shell.disturbed))
+    machines = {run.configuration for run in runs if run.configuration}
+    versions = sorted({run.library_version for run in runs if run.library_version})
+    parts = [*machines] if len(machines) == 1 else []
+    parts += [f"returnscan {listed(versions)}"] if versions else []
+    warnings = [
+        f"DISTURBED by other work on {run.configuration or 'the machine'}" for run in runs if run.disturbed
+    ]
+    return Notes([*filter(None, ["; ".join(parts)]), *dict.fromkeys(warnings)], is_warning=bool(warnings))

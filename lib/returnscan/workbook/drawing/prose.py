@@ -27,6 +27,11 @@ def listed(words: Iterable[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def counted(number: int, noun: str) -> str:
+    """A count with its noun, which gets an "s" unless there is one: "1 shape", "1,000 steps"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def say(markdown: str) -> None:
     """Display prose that holds computed numbers."""
     shell.markdown(markdown, "prose")

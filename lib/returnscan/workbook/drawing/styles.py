@@ -46,6 +46,8 @@ def style(method: Any) -> dict[str, Any]:
 
     A name that is not in `COLOURS` gets a colour and a marker of its own, which it keeps in this process.
     """
+    if method == "returnscan":  # among other libraries, this is the name of our default method
+        return style("auto") | {"label": method}
     if method in COLOURS:
         return {"color": COLOURS[method], "marker": MARKERS.get(method, "*"), "label": method}
     number = _newcomers.setdefault(method, len(_newcomers))

@@ -161,6 +161,11 @@ def _by_hand(job: str, contender: str, x: dict[str, Array]) -> Array:
     return lax.scan(step, jnp.zeros_like(b[0]), (a, b), reverse=True, unroll=unroll)[1]
 
 
+def _gradient_by_hand(x: dict[str, Array]) -> Any:
+    both = _with_gradient(lambda r, v: _by_hand("gae", "lax.scan", x | {"rewards": r, "values": v}))
+    return both(x["rewards"], x["values"])
+
+
 def entries(job: str, shape: Sequence[int], peers: Sequence[str], n: int = 20, seed: int = 0) -> list[Entry]:
     """returnscan, the elementwise pass over the same arrays, and those of `peers` that do this job."""
     data = rollout(shape, seed)
@@ -173,6 +178,8 @@ def entries(job: str, shape: Sequence[int], peers: Sequence[str], n: int = 20, s
         found += _rlax(job, data, n)
     if job == "n_step_return":
         found += [jitted(f"{OURS} n={other}", *_ours(job, data, other)) for other in (8, 128)]
+    if job == "gae gradient" and "lax.scan" in peers and "rlax" not in peers:
+        found.append(jitted("lax.scan", _gradient_by_hand, inputs))
     if job in RETURNS:
         found += [Entry(*entry) for entry in outside_jax.entries(job, data, peers, GAMMA, LAM)]
         found += [

@@ -36,12 +36,14 @@ def cells(work: Work) -> list[dict[str, Any]]:
 def contest(peers: Sequence[str], job: str, shape: str, **_: Any) -> harness.Race:
     """The race at one cell, among returnscan and those of `peers` that do its job."""
     if special := {"masked gae": jobs.masked_entries, "eager gae": jobs.eager_entries}.get(job):
-        return _as_race(special(json.loads(shape)))
+        return as_race(special(json.loads(shape)))
     peers = {"small gae": [peer for peer in peers if peer == "rlax"], "long gae": []}.get(job, peers)
-    return _as_race(jobs.entries("gae" if job.endswith(" gae") else job, json.loads(shape), peers))
+    return as_race(jobs.entries("gae" if job.endswith(" gae") else job, json.loads(shape), peers))
 
 
-def _as_race(entries: Sequence[Entry]) -> harness.Race:
+def as_race(entries: Sequence[Entry]) -> harness.Race:
+    """The entries in each of their layouts. All that compute the job must agree with the first."""
+
     def answer(entry: Entry, result: Any) -> tuple[np.ndarray, ...]:
         return tuple(np.asarray(x).T if entry.time_last else np.asarray(x) for x in jax.tree.leaves(result))
 
@@ -61,7 +63,7 @@ def _as_race(entries: Sequence[Entry]) -> harness.Race:
 
 def race(entries: Sequence[Entry], repeats: int, **cell: Any) -> pd.DataFrame:
     """Samples of every entry, taken in turns, once each peer is seen to give returnscan's answer."""
-    return harness.run(_as_race(entries), repeats, **cell)
+    return harness.run(as_race(entries), repeats, **cell)
 
 
 def against_peers(shapes: Work, peers: Sequence[str], repeats: int) -> pd.DataFrame:

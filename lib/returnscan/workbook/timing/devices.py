@@ -5,7 +5,7 @@ import sys
 
 import pandas as pd
 
-from returnscan.machine.device import configuration
+from returnscan.machine.device import configuration, in_words
 from returnscan.workbook.timing.store import timings
 
 CELLS = {"accumulated_return": ["episodes", "max_length", "steps"], "gae": ["T", "B", "steps"]}
@@ -41,6 +41,25 @@ def real_devices(samples: pd.DataFrame) -> pd.DataFrame:
     return samples[samples["device"].isin(strongest)]
 
 
+def newest_first(samples: pd.DataFrame) -> pd.DataFrame:
+    """A loaded grid with its latest run first. Runs with no date are the oldest."""
+    return samples.sort_values("measured_at", ascending=False, kind="stable")
+
+
+def curves_of(samples: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The two parts of a GAE grid in which one dimension varies, under labels for that axis, with it as `size`.
+
+    They are the tapes, and the batches of the length that was timed at the most widths.
+    """
+    tapes, batches = samples[samples["B"] == 1], samples[samples["B"] > 1]
+    length = batches.groupby("T")["B"].nunique().idxmax() if len(batches) else 0
+    batches = batches[batches["T"] == length]
+    return {
+        "steps on a tape, T": tapes.assign(size=tapes["T"]),
+        f"columns of {length:,} steps, B" if length else "columns, B": batches.assign(size=batches["B"]),
+    }
+
+
 def describe(samples: pd.DataFrame, wanted: str = "") -> str:
     """The device of a loaded grid whose label or file name has all the words of `wanted`.
 
@@ -52,7 +71,8 @@ def describe(samples: pd.DataFrame, wanted: str = "") -> str:
         fresh = devices[here].sort_values("used_at")
         cells = samples.drop_duplicates(["device", "steps"]).groupby("device", sort=False).size()
         return fresh.index[-1] if len(fresh) else cells.idxmax()
-    found = [label for label, file in devices["file"].items() if _words(wanted) <= _words(f"{label} {file}")]
+    names = {label: _words(f"{label} {file} {in_words(file)}") for label, file in devices["file"].items()}
+    found = [label for label, words in names.items() if _words(wanted) <= words]
     if wanted in devices.index:
         return wanted
     if len(found) != 1:

@@ -18,7 +18,7 @@ from returnscan.workbook.context import places
 Call = Callable[[], Any]
 
 # For each profile, in seconds: the least that one sample lasts, and the most spent on further samples.
-EFFORT = {"tiny": (0.005, 0.0), "quick": (0.005, 1.0), "full": (0.02, 4.0)}
+EFFORT = {"tiny": (0.005, 0.0), "quick": (0.005, 0.5), "full": (0.02, 4.0)}
 _STEADY = 0.02  # A median is steady once its 95% interval is within this share of it.
 _LONG_CALL = 0.1  # A call that takes this many seconds gains nothing from warming the caches first.
 

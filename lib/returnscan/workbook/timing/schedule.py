@@ -25,6 +25,9 @@ class Plan(NamedTuple):
     repeats: int
     settings: dict[str, Any]
     is_profiled: bool = False  # On an accelerator, it also gets the column `device_seconds`.
+    patience: float = (
+        math.inf
+    )  # A cell gets extra samples for at most this long, even if the profile has more.
 
 
 def benchmark(
@@ -135,7 +138,7 @@ class _TableInProgress:
             return
         if not shell.is_headless():
             print(f"Measuring {self.plan.name} at {cell}", file=sys.stderr, flush=True)
-        patience = min(harness.EFFORT[self.table.profile][1], share / 2, spare / 2)
+        patience = min(harness.EFFORT[self.table.profile][1], self.plan.patience, share / 2, spare / 2)
         shares = dict(self.table.contention)
         with contention.watch(shares):
             race = race._replace(contenders={name: contenders[name] for name in fitting})

@@ -18,7 +18,8 @@ from returnscan.workbook.timing.timing_file import Table
 
 DEVICE_COLUMNS: tuple[str, ...] = ("device", "source", "file", "platform", "hardware", "cores", "isa")
 DEVICE_COLUMNS += ("profile", "jax_version", "commit")
-RUN_COLUMNS = ("provenance", "disturbed", "measured_at", "used_at", "processor")
+RUN_COLUMNS: tuple[str, ...] = ("provenance", "disturbed", "measured_at", "used_at", "processor")
+RUN_COLUMNS += ("configuration", "library_version")
 
 
 def stored(name: str, measure: Callable[[], pd.DataFrame], /, **settings: Any) -> pd.DataFrame:
@@ -38,12 +39,13 @@ def stored(name: str, measure: Callable[[], pd.DataFrame], /, **settings: Any) -
     return hand_out(save(table._replace(contention=shares), frame), reused=False)
 
 
-def timings(name: str) -> pd.DataFrame:
+def timings(name: str, *, missing_ok: bool = False) -> pd.DataFrame:
     """The table `name` from every stored device: those in data/timings, then this machine's.
 
     It gains DEVICE_COLUMNS and RUN_COLUMNS; `device` is a unique label, which also says what is amiss
     with the table. A file in data/timings gives the latest table of its largest profile, and one of this
-    machine's the table last used. A damaged file is named and left out.
+    machine's the table last used. A damaged file is named and left out. If no device has the table, this
+    gives no rows, and warns unless `missing_ok`.
     """
     shell.report(tables=[name])
     frames: dict[str, pd.DataFrame] = {}
@@ -63,12 +65,13 @@ def timings(name: str) -> pd.DataFrame:
         where = [label, source, path.name, machine.platform, machine.hardware, machine.cores, machine.isa]
         what = [table.profile, table.versions.get("jax"), table.commit, _announce(table, label, path)]
         facts = [*where, *what, table.disturbed, table.measured_at, table.used_at, machine.processor]
+        facts += [machine.label, table.library_version]
         added = zip(DEVICE_COLUMNS + RUN_COLUMNS, facts, strict=True)
         frames[label] = table.frame().assign(**{k: v for k, v in added if k not in table.columns})
     if frames:
         return pd.concat(frames.values(), ignore_index=True)
     names = sorted({table.name for *_, tables in found for table in tables})
-    if name not in names:
+    if name not in names and not missing_ok:
         warnings.warn(f"no device has a table {name!r}; there are {', '.join(names) or 'none'}", stacklevel=2)
     return pd.DataFrame(columns=DEVICE_COLUMNS + RUN_COLUMNS)
 
@@ -120,6 +123,7 @@ def hand_out(table: Table, *, reused: bool) -> pd.DataFrame:
     frame = table.frame()
     frame.attrs["provenance"] = _announce(table, device.hardware(), _own_path())
     frame.attrs["disturbed"] = table.disturbed
+    frame.attrs |= {"configuration": device.hardware(), "library_version": table.library_version}
     shell.report(tables=[table.name], stored=[table.name], sources=provenance.own_files())
     if reused:
         shell.report(reused=[f"{table.name} of {table.measured_at[:10]}"])

@@ -46,10 +46,16 @@ class Table(NamedTuple):
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.rows, columns=self.columns)
 
+    @property
+    def library_version(self) -> str:
+        """The version of returnscan that was timed."""
+        return self.versions.get("returnscan") or self.versions.get("returnscan-core") or "(version unknown)"
+
     def describe(self, device: str) -> str:
-        """The run in one line, as a figure names it."""
+        """The run in full, as a caption names it."""
         when = f"{self.measured_at[:16].replace('T', ' ')} UTC" if self.measured_at else "date not recorded"
-        text = f"{device}: {self.profile} profile, {when}, commit {self.commit or 'not recorded'}"
+        text = f"{device}: {self.profile} profile, {when}, returnscan {self.library_version}"
+        text += f", commit {self.commit or 'not recorded'}"
         if self.disturbed:
             text += f". DISTURBED: other work took {min(sum(self.contention.values()), 1):.0%} of the cores"
         if self.missing:
