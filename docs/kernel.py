@@ -12,6 +12,13 @@ from returnscan.scan.operator import IDENTITY, Affine, apply, compose
 
 LANES, FACTOR, CUT_AT, CARRY = 8, 0.5, 6, 256.0
 OPEN, CUT = wb.PALETTE[0], wb.PALETTE[3]
+NONE = LANES  # the place of the identity
+# For each round, the lane whose step each lane is composed with.
+ROUNDS = {
+    "add a times the lane 1 back": [NONE, 0, 1, 2, NONE, 4, 5, 6],
+    "add a² times the lane 2 back": [NONE, NONE, 0, 1, NONE, NONE, 4, 5],
+    "add a or a² times lane 3": [NONE, NONE, NONE, NONE, 3, 3, 3, 3],
+}
 
 
 def boxes(ax: Axes, level: int, label: str, numbers: np.ndarray, cut: np.ndarray) -> None:
@@ -31,14 +38,14 @@ def arrow(ax: Axes, level: int, source: float, lane: int, colour: str) -> None:
 def draw(ax: Axes) -> None:
     given = steps = Affine(np.full(LANES, FACTOR), np.full(LANES, 64.0), np.arange(LANES) == CUT_AT)
     boxes(ax, 0, "each lane's own b", steps.b, steps.cut)
-    for level, (reach, power) in enumerate([(1, "a"), (2, "a²"), (4, "a⁴")], 1):
-        for lane in range(LANES):
+    for level, (label, partners) in enumerate(ROUNDS.items(), 1):
+        for lane, partner in enumerate(partners):
             arrow(ax, level, lane, lane, "#bbbbbb")
-            if lane >= reach and not steps.cut[lane]:
-                arrow(ax, level, lane - reach, lane, OPEN)
-        shifted = (np.append([none] * reach, x[:-reach]) for x, none in zip(steps, IDENTITY, strict=True))
-        steps = compose(Affine(*shifted), steps)
-        boxes(ax, level, f"add {power} times the lane {reach} back", steps.b, steps.cut)
+            if partner != NONE and not steps.cut[lane]:
+                arrow(ax, level, partner, lane, OPEN)
+        earlier = (np.append(x, none)[partners] for x, none in zip(steps, IDENTITY, strict=True))
+        steps = compose(Affine(*earlier), steps)
+        boxes(ax, level, label, steps.b, steps.cut)
 
     y = apply(steps, CARRY)
     assert np.array_equal(y, rs.linear_scan(given.a, given.b, resets=given.cut, initial=CARRY))

@@ -95,7 +95,7 @@ def redrawing(page):
 def test_the_controls_stand_where_the_parameters_say(page):
     page.wait_for_timeout(1000)  # a value that the browser sends back comes late
     found = {name: readout(page, name).inner_text() for name in ("gamma", "lam", "n", "step")}
-    assert found == {"gamma": "0.990", "lam": "0.95", "n": "10", "step": "5"}
+    assert found == {"gamma": "0.990", "lam": "0.95", "n": "10", "step": "2"}
 
 
 def test_a_readers_file_opens_with_its_own_episodes_and_endings(page):

@@ -39,8 +39,11 @@ def test_every_figure_fits_a_paper_with_text_of_seven_points(stem, folder, inche
         sizes = re.findall(r"<!-- .*? -->\s*<g [^>]*scale\(([\d.]+) -", drawing, re.DOTALL)
         assert 100 * min(map(float, sizes)) >= 7, name
         assert (BUILD / folder / f"{name}.pdf").stat().st_size
-        if re.search(r"profile, .*commit", re.sub(r"(?s) -->.*?<!-- ", " ", drawing)):
-            assert "float32" in drawing, f"{name} names no workload"
+        assert not re.search("this machine|not recorded|commit ", drawing), name
+        caption = (BUILD / folder / f"{name}.txt").read_text()
+        if re.search(r"profile, .*commit", caption):
+            assert "float32" in caption, f"{name} names no workload"
+            assert re.search(r"returnscan \d", drawing), f"{name} names no version"
             assert "seconds" in pd.read_csv(BUILD / folder / f"{name}.csv"), name
 
 

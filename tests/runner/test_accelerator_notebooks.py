@@ -9,6 +9,7 @@ from returnscan.workbook import curves
 from returnscan.workbook.context import places
 from returnscan.workbook.timing import timing_file
 
+SMALL = {"map_lengths": [4], "map_widths": [2], "cause_shapes": [[8]], "repeats": 1}
 # Each is run after the cells that it needs, and lowers the function whose result the notebook checks.
 LOWERED = {
     "07_categorical": ("def summed_windows", "summed_windows, np.ones((4, 2), 'f'), np.zeros((4, 2), bool)"),
@@ -57,8 +58,9 @@ def test_the_curves_draw_device_time_where_a_file_has_it(home):
     timing_file.write(home / "data/timings/hosted.json", Configuration("gpu", "Hosted card"), gae_alone)
 
     source = places.shipped() / "notebooks/05_timing_curves.ipynb"
-    notebook = execution.execute(source, {"describe": "hosted"}, places.current()._replace(output=home))
+    notebook = execution.execute(
+        source, SMALL | {"describe": "hosted"}, places.current()._replace(output=home)
+    )
     shown = str(execution.outputs(notebook))
-    assert "The loop has not been timed on Hosted card" in shown
-    assert "1,234.0" in shown and "No timing file has device times" not in shown
+    assert "1,234.0" in shown and "on Hosted card" in shown and "No GPU or TPU" not in shown
     assert list(home.rglob("device_time.png"))

@@ -122,6 +122,19 @@ def test_a_copy_leaves_the_files_of_its_original_alone(home, write_notebook, mon
     assert (home / "build/copies/01_a-Copy1/x.png").read_text() == "x = 2"
 
 
+def test_a_figure_can_move_to_an_earlier_notebook(home, write_notebook, monkeypatch):
+    def draw(notebook, saved, *_, **__):
+        if "draws" in (source := notebook.cells[1].source):
+            Path(saved.format()).with_name("x.png").write_text(source)
+        return notebook
+
+    monkeypatch.setattr(execution.papermill, "execute_notebook", draw)
+    write_notebook("01_a", "x = 1"), write_notebook("02_b", "draws = 2")
+    assert main(["figures"]) == 0
+    write_notebook("01_a", "draws = 1"), write_notebook("02_b", "x = 2")
+    assert main(["figures"]) == 0 and (home / "build/x.png").read_text() == "draws = 1"
+
+
 def test_a_damaged_result_of_another_notebook_is_left_off_the_index(home, write_notebook):
     write_notebook("01_a", ""), write_notebook("02_b", "")
     (home / "build/notebooks").mkdir(parents=True)

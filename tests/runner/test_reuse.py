@@ -107,6 +107,7 @@ def test_plain_papermill_writes_figures_and_the_same_ones_twice(home, write_note
         files.append((home / "build/figures/line.png").read_bytes())
         assert {path.name for path in (home / "build/figures").iterdir()} == {
             "line.csv",
+            "line.txt",
             "line.png",
             "line.svg",
             "line.pdf",
@@ -126,11 +127,12 @@ def test_the_curves_follow_the_grid_last_run_or_the_device_asked_for(home):
         assert main(["figures", "05", "--profile", "tiny", *options]) == 0
         outputs = execution.outputs(nbformat.read(home / "build/notebooks/05_timing_curves.ipynb", 4))
         said = [o.data["text/markdown"] for o in outputs if "text/markdown" in o.get("data", {})]
-        return " ".join(text for text in said if "GAE shapes" in text or text.startswith("The same job"))
+        return " ".join(text for text in said if "times the speed of" in text)
 
     for shapes in ("[[8]]", "[[4], [2]]", "[[8]]"):
         grid = ["-p", f"shapes={shapes}", "-p", "episodes=[1]", "-p", "max_lengths=[3]", "-p", "repeats=2"]
         assert main(["figures", "04", "--profile", "tiny", *grid]) == 0
-    assert "Of 1 GAE shapes" in (here := answer()) and here.count("(this machine") == 2
+    assert "the 1 shape timed there" in (here := answer()) and "(this machine" in here
+    assert set(pd.read_csv(home / "build/figures/gae_predicted.csv").source) == {"fresh"}
     there = answer("-p", "describe=family 26 1 core")
-    assert "Of 10 GAE shapes" in there and there.count("family 26 model 2, 1 core") == 2
+    assert "On large arrays" in there and "on AMD EPYC Zen 5, 1 core" in there

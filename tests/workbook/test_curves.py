@@ -72,6 +72,24 @@ def test_the_device_to_describe():
             curves.describe(samples, wanted)
 
 
+def test_a_curve_joins_only_shapes_that_differ_in_one_dimension():
+    shapes = [(9, 1), (99, 1), (128, 8), (2048, 64), (128, 4096), (256, 8), (256, 8)]
+    parts = curves.curves_of(pd.DataFrame(shapes, columns=["T", "B"]))
+    assert {label: rows["size"].tolist() for label, rows in parts.items()} == {
+        "steps on a tape, T": [9, 99],
+        "columns of 128 steps, B": [8, 4096],
+    }
+
+
+def test_the_newest_run_leads_and_names_its_version(home):
+    shutil.copytree(places.shipped() / "data/timings", home / "data/timings", dirs_exist_ok=True)
+    runs = curves.newest_first(curves.load("gae")).drop_duplicates("device")
+    dates = runs.measured_at.tolist()
+    assert dates == sorted(dates, reverse=True) and dates[0] and not dates[-1]
+    [xeon] = runs[runs.processor == "Intel Xeon Ice Lake"].itertuples()
+    assert xeon.provenance.endswith("returnscan 0.1.0, commit d9843ad314")
+
+
 def test_each_new_contender_keeps_a_colour_and_a_marker_of_its_own():
     names = [*curves.MARKERS, *(f"mine {number}" for number in range(12))]
     styles = [curves.style(name) for name in names]

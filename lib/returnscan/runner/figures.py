@@ -99,8 +99,11 @@ def _run(source: Path, values: dict[str, Any], inputs: list[Any], run: places.Ru
         owners = {
             name: other for other in reversed(earlier) for name in earlier[other].metadata.returnscan.files
         }
+        # A notebook that was edited after it ran may no longer make its files, so another may take them.
+        edited_since = {other for other in earlier if _was_edited(other, earlier[other])}
+        claims = {name: owner for name, owner in owners.items() if owner not in edited_since}
         targets = {
-            name: _target(name, stem, owners.get(name, stem)) for name in made if not name.startswith(".")
+            name: _target(name, stem, claims.get(name, stem)) for name in made if not name.startswith(".")
         }
         facts.files = sorted(targets.values())
         for name in (name for name, owner in owners.items() if owner == stem):
@@ -115,6 +118,11 @@ def _run(source: Path, values: dict[str, Any], inputs: list[Any], run: places.Ru
     files.write_whole(build / "notebooks" / source.name, nbformat.writes(notebook) + "\n")
     (build / "failed" / source.name).unlink(missing_ok=True)
     return notebook
+
+
+def _was_edited(stem: str, executed_copy: NotebookNode) -> bool:
+    cells = parameters.cells(places.current().home / "notebooks" / f"{stem}.ipynb")
+    return not {source for source, _ in cells} <= {cell.source for cell in executed_copy.cells}
 
 
 def _relative_to(folder: Path, path: Path) -> str:

@@ -132,6 +132,8 @@ def rounds(
                 style |= {"arrowstyle": "-|>", "patchB": target.get_bbox_patch()}
                 head, tail = _place(t, line + 1, upright), _place(s, line, upright)
                 axes.annotate("", head, tail, arrowprops=style, zorder=1)
+    for t in range(len(cut)) if numbers is not None else ():  # also those rows that sat out the last round
+        node(t, depth)
     _bare(axes, len(cut), ["start", *(f"round {k + 1}" for k in range(len(plan)))], upright)
 
 

@@ -16,7 +16,7 @@ from returnscan.workbook import grid
 from returnscan.workbook.peers import jobs, measure
 from returnscan.workbook.peers.jobs import GAMMA, LAM, OURS
 from returnscan.workbook.timing import schedule
-from returnscan.workbook.timing.harness import Race
+from returnscan.workbook.timing.harness import Call, Race
 
 __all__ = ["by_cause", "by_shape"]
 
@@ -59,13 +59,18 @@ def by_cause(shapes: Sequence[Sequence[int]], repeats: int) -> pd.DataFrame:
     return schedule.benchmark("gae_by_cause", _stages, grid.cells_of(shapes), repeats)
 
 
+def _has_kernel() -> bool:
+    return jax.default_backend() == "cpu" and cpu.status().available
+
+
 def _stages(T: int, B: int, steps: int) -> Race:
     shape = [T, B] if B > 1 else [T]
     data = jobs.rollout(shape)
     arrays = {name: data[name] for name in ("rewards", "values", "terminated")}
     compiled = {entry.contender: entry.call for entry in jobs.entries("gae", shape, ["lax.scan"])}
-    stages = {"Python loop": partial(_in_python, **arrays), "compiled loop": compiled["lax.scan"]}
-    if jax.default_backend() == "cpu" and cpu.status().available:
+    stages: dict[str, Call] = {"Python loop": partial(_in_python, **arrays)}
+    stages["compiled loop"] = compiled["lax.scan"]
+    if _has_kernel():
         stages["fused loop"] = partial(_in_one_lane, **arrays)
         for isa, lanes in _LANES.items():
             if isa in cpu.status().isas and lanes <= _LANES[str(cpu.status().isa)]:

@@ -65,6 +65,9 @@ cut:
 '`auto`':
   means: The default, which picks a method for the device. On a CPU that has the kernel, it is `native`.
   found_by: '`auto`'
+'`returnscan`':
+  means: In a figure that compares libraries, this is our default method, `auto`.
+  found_by: '`returnscan`'
 '`lax.scan`':
   means: JAX's compiled loop, in which most JAX code computes its returns.
   found_by: 'lax\.scan'

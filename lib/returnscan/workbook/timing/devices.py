@@ -47,9 +47,10 @@ def newest_first(samples: pd.DataFrame) -> pd.DataFrame:
 
 
 def curves_of(samples: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """The two parts of a GAE grid in which one dimension varies, under labels for that axis, with it as `size`.
+    """The two parts of a GAE grid in which only one dimension varies, each under a label for its axis.
 
-    They are the tapes, and the batches of the length that was timed at the most widths.
+    They are the tapes, and the batches of the length that was timed at the most widths. The new column `size`
+    holds the dimension that varies.
     """
     tapes, batches = samples[samples["B"] == 1], samples[samples["B"] > 1]
     length = batches.groupby("T")["B"].nunique().idxmax() if len(batches) else 0
