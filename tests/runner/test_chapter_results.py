@@ -32,6 +32,7 @@ def test_the_curves_draw_a_lone_gae_table_that_a_budget_cut_short(home, seconds,
 
 
 def test_the_explorer_computes_on_the_whole_of_a_long_episode(home):
+    (home / "data/trajectories").mkdir()
     lines = ["1,1", *["1,0"] * 399, "1,1"]
     (home / "long.csv").write_text("\n".join(["reward,terminated", *lines]))
     said = said_by("14_explore", home, path=str(home / "long.csv"), episode=1, step=20, gamma=0.999)

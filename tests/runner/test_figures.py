@@ -42,7 +42,8 @@ def test_a_second_run_gives_the_same_bytes_and_publishes(home, write_notebook, c
 
     assert main(["figures", "1"]) == 0
     first = contents(home / "build")
-    assert {path.name for path in first if path.parts[0] == "figures"} == {"line.png", "line.svg", "line.pdf"}
+    made = {path.name for path in first if path.parts[0] == "figures"}
+    assert made == {"line.png", "line.svg", "line.pdf", "line.txt"}
     index = (home / "build/html/index.html").read_text()
     assert "It rises by 1.5 steps." in index and "straight" not in index and 'alt="A line"' in index
     assert main(["figures", "1"]) == 0 and "up to date" in capsys.readouterr().out

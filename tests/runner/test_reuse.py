@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import nbformat
+import pandas as pd
 from jupyter_client.manager import run_kernel
 
 from returnscan.cli import main
@@ -119,6 +120,7 @@ def test_plain_papermill_writes_figures_and_the_same_ones_twice(home, write_note
 def test_the_curves_follow_the_grid_last_run_or_the_device_asked_for(home):
     for name in ("notebooks/04_measurement.ipynb", "notebooks/05_timing_curves.ipynb"):
         shutil.copy(places.shipped() / name, home / name)
+    shutil.copytree(places.shipped() / "data/profiles", home / "data/profiles", dirs_exist_ok=True)
     shutil.copy(
         places.shipped() / "data/timings/amd-epyc-f26m2-1-core-avx-512-kernel.json", home / "data/timings"
     )

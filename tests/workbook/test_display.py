@@ -58,7 +58,8 @@ def shown(home, monkeypatch):
 def test_a_function_is_drawn_for_a_page_and_a_column_with_its_frames_and_data(shown):
     samples = pd.DataFrame({"seconds": [0.5, 0.25], "provenance": "Some CPU: quick profile"})
     wb.show(draw, "level", alt="A line.", timings=samples, workload="Sums.", slider={"level": [1, 2, 3]})
-    [(data, metadata)] = shown
+    [(data, metadata), (caption, _)] = shown
+    assert caption["text/markdown"] == "Sums."
     facts, folder = metadata["returnscan"], places.build() / "figures"
     assert (facts["labels"], facts["start"]) == (["1", "2", "3"], 1)
     assert facts["frames"][1] == data["image/png"] and len(set(facts["frames"] + facts["column"])) == 6
@@ -66,8 +67,20 @@ def test_a_function_is_drawn_for_a_page_and_a_column_with_its_frames_and_data(sh
     height, width, _ = matplotlib.image.imread(io.BytesIO(base64.b64decode(facts["column"][0]))).shape
     assert 3.1 < width / 220 <= 3.25 < height / 220  # The panels are stacked.
     for one in (folder, folder / "column"):
-        assert all(text in (one / "level.svg").read_text() for text in ("Sums.", "Some CPU"))
+        assert (one / "level.txt").read_text() == "A line.\n\nSums.\n\nSome CPU: quick profile.\n"
         assert pd.read_csv(one / "level.csv").equals(samples)
+
+
+def test_a_picture_names_the_machine_and_the_version_and_its_caption_file_the_rest(shown):
+    wb.stored("t", lambda: pd.DataFrame({"seconds": [0.5]}))
+    wb.show(draw, "timed", alt="A line.", timings=wb.timings("t"))
+    wb.show(draw, "other", alt="A line.", data=pd.DataFrame({"x": [1]}), workload="In float32.")
+    folder = places.build() / "figures"
+    picture, caption = ((folder / f"timed.{kind}").read_text() for kind in ("svg", "txt"))
+    assert f"{wb.hardware()}; returnscan " in picture
+    assert all(detail in caption and detail not in picture for detail in ("this machine", "commit"))
+    assert "In float32." in (folder / "other.svg").read_text()
+    assert (folder / "other.csv").read_text().split() == ["x", "1"]
 
 
 @pytest.mark.parametrize("slider", [{"height": [2]}, {"level": [1, 3]}, {"level": [2], "other": [2]}])

@@ -5,6 +5,7 @@ import pytest
 
 from returnscan import reference
 from returnscan.backend import cpu
+from returnscan.machine import device
 from returnscan.workbook import gains
 from returnscan.workbook.peers import jobs
 
@@ -29,9 +30,9 @@ def test_each_stage_of_lanes_runs_its_own_instruction_set_on_one_thread(home, mo
     )
     stages = gains.by_cause([[40], [6, 20]], 1).method.unique().tolist()
     isas = cpu.status().isas[cpu.status().isas.index(cpu.status().isa) :]
-    assert calls == {(1, isa) for isa in isas}
+    assert calls == {(1, isa) for isa in isas} | {(device.host().cores, isas[0])}
     lanes = ["4 lanes", "8 lanes", "16 lanes"][: len(isas)]
-    assert stages == ["Python loop", "compiled loop", "fused loop", *lanes, "returnscan"]
+    assert stages == ["Python loop", "compiled loop", "fused loop", *lanes, "all threads", "returnscan"]
 
 
 def test_without_the_kernel_only_its_stages_are_left_out(home, monkeypatch):

@@ -114,8 +114,8 @@ def test_a_tables_own_columns_are_not_written_over(home):
 
 
 def test_labels_tell_processors_apart():
-    labels = [device.Configuration("cpu", "AMD EPYC", model, 2, "avx2").label for model in ("f25m1", "f26m2")]
-    assert labels == [f"AMD EPYC family {n}, 2 cores, AVX2 kernel" for n in ("25 model 1", "26 model 2")]
+    labels = [device.Configuration("cpu", "AMD EPYC", model, 2, "avx2").label for model in ("f25m1", "f27m3")]
+    assert labels == [f"AMD EPYC {name}, 2 cores, AVX2 kernel" for name in ("Zen 3", "family 27 model 3")]
 
 
 def test_an_unknown_name_is_pointed_out(home):
@@ -136,7 +136,7 @@ def test_a_disturbed_table_is_marked_wherever_it_is_drawn(home, monkeypatch, cap
         figure = plt.figure()
         wb.show(figure, "figure", alt="Nothing", timings=drawn)
         words = " ".join(" ".join(text.get_text() for text in figure.texts).split())
-        assert ("DISTURBED: other work took 30%" in words) == marked
+        assert ("DISTURBED: other work" in words) == marked
         assert drawn is None or wb.hardware() in words
     with pytest.raises(ValueError, match="or a list of them"):
         wb.show(plt.figure(), "figure", alt="Nothing", timings=pd.concat([samples, everywhere]))

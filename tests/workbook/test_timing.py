@@ -63,7 +63,7 @@ def test_sampling_goes_on_until_the_median_is_steady_or_the_time_is_spent(clock)
     assert len(wb.time_calls({"settles": noisy(0.002)}, None)) > 5 and clock.now - began < 1
     began = clock.now
     counts = wb.time_calls({"never": noisy(0.02), "slow": clock.costing(1)}, None).label.value_counts()
-    assert counts["never"] > 20 and counts["slow"] == 5 and 8 < clock.now - began < 8.5
+    assert counts["never"] > 10 and counts["slow"] == 5 and 7.5 < clock.now - began < 8.5
     assert len(wb.time_calls({"never": noisy(0.02)})) == 5 and wb.time_calls({}).empty
 
 

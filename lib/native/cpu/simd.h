@@ -108,9 +108,11 @@ INLINE Mask<V> load_mask(const Flag* flags) {
     if constexpr (W == 8) return -(M)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(flags)));
     else return -(M)_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(load<int32_t>(flags)));
 #else
-    if constexpr (W <= 4) {  // Every lane gets all the flags, and keeps its own.
-      const M own = (M{} + 1) << 8 * lane_numbers<V>();
-      return (own & load<std::conditional_t<W == 4, int32_t, int16_t>>(flags)) == own;
+    if constexpr (W <= 4) {
+      // Every lane gets all the flags, and keeps its own. SSE2 can only compare 32 bits at a time.
+      using Words = Vector<int32_t>;
+      const Words own = (Words{} + 1) << 8 * (lane_numbers<Words>() * W / kWidth<int32_t>);
+      return (M)((own & load<std::conditional_t<W == 4, int32_t, int16_t>>(flags)) == own);
     } else {
       return -__builtin_convertvector(load<Vector<Flag, W>>(flags), M);
     }

@@ -12,6 +12,7 @@ import pandas as pd
 
 from returnscan.backend import cpu
 from returnscan.backend.kernel_call import describe
+from returnscan.machine import device
 from returnscan.workbook import grid
 from returnscan.workbook.peers import jobs, measure
 from returnscan.workbook.peers.jobs import GAMMA, LAM, OURS
@@ -41,8 +42,8 @@ def by_shape(lengths: Sequence[int], widths: Sequence[int], repeats: int) -> pd.
     ]
     loop = [*jobs.installed("rlax"), "lax.scan"][0]
     settings = {"shapes": shapes, "loop": loop, "repeats": repeats}
-    # The map has many cells and shows two digits, so it takes no more samples than `repeats`.
-    plan = schedule.Plan("gae_by_shape", partial(_against_loop, loop), cells, repeats, settings, patience=0)
+    # The map has many cells and shows two digits, so it spends little on extra samples.
+    plan = schedule.Plan("gae_by_shape", partial(_against_loop, loop), cells, repeats, settings, patience=0.2)
     return schedule.measure(plan)[0]
 
 
@@ -74,7 +75,8 @@ def _stages(T: int, B: int, steps: int) -> Race:
         stages["fused loop"] = partial(_in_one_lane, **arrays)
         for isa, lanes in _LANES.items():
             if isa in cpu.status().isas and lanes <= _LANES[str(cpu.status().isa)]:
-                stages[f"{lanes} lanes"] = _on_one_thread(isa, arrays)
+                stages[f"{lanes} lanes"] = _without_jax(arrays, isa, threads=1)
+        stages["all threads"] = _without_jax(arrays, str(cpu.status().isa), device.host().cores or 1)
     return Race(stages | {OURS: compiled[OURS]}, grid.advantages_in_float64(data))
 
 
@@ -99,7 +101,7 @@ def _in_one_lane(rewards: np.ndarray, values: np.ndarray, terminated: np.ndarray
     return advantages
 
 
-def _on_one_thread(isa: str, arrays: Arrays) -> Callable[[], np.ndarray]:
+def _without_jax(arrays: Arrays, isa: str, threads: int) -> Callable[[], np.ndarray]:
     rewards = arrays["rewards"]
     factors = {
         name: np.full([1] * rewards.ndim, x, np.float32) for name, x in [("gamma", GAMMA), ("lam", LAM)]
@@ -109,7 +111,7 @@ def _on_one_thread(isa: str, arrays: Arrays) -> Callable[[], np.ndarray]:
 
     def call() -> np.ndarray:
         advantages = np.empty_like(rewards)
-        cpu.run(fields, [np.asarray(x).ctypes.data for x in (*inputs, advantages)], threads=1, isa=isa)
+        cpu.run(fields, [np.asarray(x).ctypes.data for x in (*inputs, advantages)], threads=threads, isa=isa)
         return advantages
 
     return call

@@ -155,6 +155,6 @@ def _notes(runs: list[_Run], workload: str) -> Notes:
     parts = [*machines] if len(machines) == 1 else []
     parts += [f"returnscan {listed(versions)}"] if versions else []
     warnings = [
-        f"DISTURBED by other work on {run.configuration or 'the machine'}" for run in runs if run.disturbed
+        f"DISTURBED: other work slowed {run.configuration or 'a run'}" for run in runs if run.disturbed
     ]
     return Notes([*filter(None, ["; ".join(parts)]), *dict.fromkeys(warnings)], is_warning=bool(warnings))
