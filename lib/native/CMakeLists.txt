@@ -34,8 +34,8 @@ endfunction()
 
 add_kernel(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_kernel(avx2 -mavx2 -mfma)
-  add_kernel(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+  add_kernel(avx2 -mavx2 -mfma -mprfchw)
+  add_kernel(avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma -mprfchw)
 endif()
 
 install(TARGETS returnscan_kernel DESTINATION returnscan/backend)

@@ -30,6 +30,7 @@ struct Place : At<V> {
   using T = typename Lanes<V>::Number;
   using At<V>::operator();
   const Flag* mask;
+  int64_t ahead;  // how many elements from here the scan will soon write
 
   INLINE V operator()(const Factor<T>& factor) const {
     return kPlain || factor.is_constant() ? splat<V>(factor.number) : (*this)(factor.numbers);
@@ -37,6 +38,7 @@ struct Place : At<V> {
 
   // A masked row's result is 0.
   INLINE void write(T* out, V x) const {
+    prepare_to_write<V>(out, this->index + ahead);
     store(out + this->index, !kPlain && mask ? only_where((*this)(mask), x) : x);
   }
 
@@ -57,6 +59,9 @@ struct Recipe {
 };
 template <class Step>
 Recipe(const Flag*, bool, Step) -> Recipe<Step>;
+
+// How many elements ahead of the scan an output's memory is asked for.
+constexpr int64_t kPrefetched = 256;
 
 constexpr bool kBack = true, kForward = false;
 
@@ -113,15 +118,15 @@ class Pass {
   template <class Visit>
   INLINE void each(const Visit visit) {
     const Flag* const mask = this->mask;
-    const int64_t size = this->size, last = size - W;
+    const int64_t size = this->size, last = size - W, ahead = this->ahead();
     if (last >= 0) {
       // In the order of the scan, so that the CPU sees one stream through each array and fetches ahead.
       const int64_t first = reverse ? last : 0, sign = reverse ? -1 : 1;
       for (int64_t done = 0; done < size; done += W)
-        visit(Place<V, false>{{first + sign * lesser(done, last)}, mask});
+        visit(Place<V, false>{{first + sign * lesser(done, last)}, mask, ahead});
     } else {
       ROLLED for (int i = 0; i < size; ++i)
-        visit(Place<T, false>{{i}, mask});
+        visit(Place<T, false>{{i}, mask, ahead});
     }
   }
 
@@ -155,6 +160,12 @@ class Pass {
   }
 
  private:
+  // A strip looks to its own next row, because the columns beside it may be another thread's.
+  INLINE int64_t ahead() const {
+    const int64_t distance = chunk.width < job.inner ? job.inner : kPrefetched;
+    return (reverse ? -distance : distance) * gains_from_prefetching();
+  }
+
   template <class E>
   OUT_OF_LINE const E* staged(Operand name, int shift) {
     E* const copy = take<E>();
@@ -164,8 +175,9 @@ class Pass {
 
   template <bool kReverse, bool kPlain, class Step, class Write>
   INLINE void scan_at(const Step step, const Write write, Carry which) {
-    const auto place = [mask = mask](auto at)
-                           INLINE_LAMBDA { return Place<typename decltype(at)::Lane, kPlain>{at, mask}; };
+    const auto place = [mask = mask, ahead = ahead()](auto at) INLINE_LAMBDA {
+      return Place<typename decltype(at)::Lane, kPlain>{at, mask, ahead};
+    };
     scan_rows<kReverse>(
         rows<T>(which), [=](auto at) INLINE_LAMBDA { return place(at).unless_masked(step(place(at))); },
         [=](auto at, auto previous, auto y) INLINE_LAMBDA { write(place(at), previous, y); });

@@ -84,6 +84,23 @@ INLINE void store(void* to, V x) {
   memcpy(to, &x, sizeof x);
 }
 
+// On an Ice Lake, a wide batch takes up to twice as long unless its outputs are prefetched. On a Zen 3,
+// prefetching made the scan slower.
+INLINE bool gains_from_prefetching() {
+#ifdef __x86_64__
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
+// Asks for the cache line of an element, which may lie outside the array. Narrow vectors would ask too often.
+template <class V, class E>
+INLINE void prepare_to_write([[maybe_unused]] E* array, [[maybe_unused]] int64_t index) {
+  if constexpr (sizeof(V) >= 32)
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(array) + index * sizeof(E)), 1);
+}
+
 // 0, 1, 2... in the lanes.
 template <class V>
 INLINE Mask<V> lane_numbers() {
