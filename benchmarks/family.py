@@ -9,6 +9,7 @@ another instruction set.
 import argparse
 import json
 import math
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -112,6 +113,7 @@ def main() -> None:
     parser.add_argument("--shapes", type=json.loads, default=SHAPES)
     options = parser.parse_args()
     wb.start("cpu")
+    warnings.filterwarnings("ignore", ".*but that row is masked")  # The random masks hide some flags.
     print(wb.hardware())
 
     def cells(among: list[str]) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import numpy as np
 
 ONES = np.ones((4, 4), np.float32)
 BAD_INPUT = [
-    ({"terminated": np.zeros(4)}, ValueError, r"terminated has shape \(4,\).*pass shape \(4, 4\)"),
+    ({"terminated": np.zeros(4)}, ValueError, r"terminated has shape \(4,\).*Pass shape \(4, 4\)"),
     ({"mask": np.ones((1, 4))}, ValueError, "mask has shape.*any axis but time"),
     ({"truncated": True}, ValueError, "truncated has shape"),
     ({"gamma": np.full(4, 0.5)}, ValueError, r"gamma has shape \(4,\).*a number"),
@@ -14,7 +14,7 @@ BAD_INPUT = [
     ({"next_values": None}, ValueError, r"with last_value.*T\+1 values.*or values and next_values"),
     ({"next_values": None, "mask": ONES}, ValueError, "Do not make next_values by shifting"),
     ({"last_value": 0}, ValueError, "last_value and next_values both"),
-    ({"next_values": None, "last_value": 0}, ValueError, "truncated with last_value.*next_values.*mask"),
+    ({"next_values": None, "last_value": 0}, ValueError, "A truncated step needs.*next_values.*mask"),
     (
         {"next_values": None, "last_value": 0, "values": np.ones((5, 4))},
         ValueError,

@@ -26,7 +26,7 @@ def says(pattern):
 
 def test_values_alone():
     rewards, values = [1, 2], [9, 9]
-    with says(r"with last_value.*or T\+1 values.*or values and next_values"):
+    with says(r"with last_value.*T\+1 values.*or values and next_values"):
         rs.gae(rewards, values, **HALVES)
     assert rs.gae(rewards, values, last_value=4, **HALVES).returns.tolist() == [3, 4]
     assert rs.gae(rewards, [*values, 4], **HALVES).returns.tolist() == [3, 4]
@@ -36,7 +36,7 @@ def test_values_alone():
 def test_two_sources_of_the_last_value():
     with says("pass only one"):
         rs.gae([1, 2], [9, 9], next_values=[9, 4], last_value=4, **HALVES)
-    with says(r"pass shape \(2,\), since last_value is given"):
+    with says(r"Pass shape \(2,\), since last_value is given"):
         rs.gae([1, 2], [9, 9, 4], last_value=4, **HALVES)
     assert rs.gae([1, 2], [9, 9], last_value=4, **HALVES).returns.tolist() == [3, 4]
 
@@ -48,7 +48,7 @@ def test_a_time_limit_with_no_value_to_bootstrap_from():
     flags = {"truncated": [1, 0, 0], "mask": training.autoreset_mask([1, 0, 0]).mask}
     assert rs.gae([1, 0, 2], [9, 8, 9], last_value=4, **flags, **HALVES).returns.tolist() == [5, 0, 4]
 
-    with says("pass next_values in its place"):
+    with says("Pass next_values in its place"):
         rs.discounted_return([1, 2], last_value=4, truncated=[1, 0], gamma=0.5)
     assert rs.discounted_return([1, 2], next_values=[8, 4], truncated=[1, 0], gamma=0.5).tolist() == [5, 4]
 
@@ -58,7 +58,7 @@ def test_a_time_limit_with_no_value_to_bootstrap_from():
 def test_a_team_reward(shape, values_alone):
     team, values = RNG.normal(size=shape), RNG.normal(size=(4 + values_alone, 3, 2))
     others = HALVES if values_alone else HALVES | {"last_value": 0}
-    with says(r"if several agents share rewards, broadcast it from shape \(4, 3, 1\) to \(4, 3, 2\)"):
+    with says(r"If several agents share rewards, broadcast it from shape \(4, 3, 1\) to \(4, 3, 2\)"):
         rs.gae(team, values, **others)
     got = rs.gae(np.broadcast_to(team.reshape(4, 3, 1), (4, 3, 2)), values, **others).advantages
     for agent in range(2):
@@ -78,7 +78,7 @@ def test_an_argument_with_time_on_another_axis(key):
 
 def test_flags_factors_and_rows_of_too_low_a_rank():
     ones = np.ones((2, 2))
-    with says(r"terminated .* pass shape \(2, 2\), where any axis but time may be 1"):
+    with says(r"terminated .* Pass shape \(2, 2\), where any axis but time may be 1"):
         rs.discounted_return(ones, terminated=[1, 0], gamma=0.5)
     assert rs.discounted_return(ones, terminated=[[1], [0]], gamma=0.5).tolist() == [[1, 1], [1, 1]]
     with says(r"gamma .* a number, or shape \(2, 2\), where any axis may be 1"):
@@ -91,22 +91,22 @@ def test_flags_factors_and_rows_of_too_low_a_rank():
 
 def test_a_forgotten_axis():
     rewards, values = [[0, 0, 1], [0, 0, 4]], np.zeros((2, 4))
-    with says("if time is on axis 1, pass axis=1"):
+    with says("If time is on axis 1, pass axis=1"):
         rs.gae(rewards, values, **HALVES)
     assert rs.gae(rewards, values, **HALVES, axis=1).returns.tolist() == [[0.25, 0.5, 1], [1, 2, 4]]
 
 
 def test_one_row_of_next_values():
     zeros = np.zeros((3, 2))
-    with says("the value after the last row alone goes in last_value"):
+    with says("only the value after the last row, pass it as last_value"):
         rs.gae(zeros, zeros, next_values=[8, 8], **HALVES)
     assert rs.gae(zeros, zeros, last_value=[8, 8], **HALVES).returns[:, 0].tolist() == [1, 2, 4]
 
 
 def test_an_axis_of_actions_or_tokens_is_not_taken_for_a_team():
-    with says("axis 0; pass shape"):
+    with says(r"axis 0\. Pass shape"):
         rs.lambda_return(np.ones((4, 3)), next_values=np.ones((4, 3, 2)), **HALVES)
-    with says("axis 0; pass shape"):
+    with says(r"axis 0\. Pass shape"):
         rs.gae([1, 4], np.zeros((2, 3)), last_value=0, **HALVES)
 
 
@@ -217,7 +217,7 @@ def test_a_loop_that_is_not_affine():
 
 def test_resets_for_elements_that_are_vectors():
     ones = np.ones((3, 2))
-    with says("pass the elements' leading axes"):
+    with says("Pass the elements' leading axes"):
         rs.segmented_scan(jnp.add, ones, [[0, 0, 1]])
     assert rs.segmented_scan(jnp.add, ones, [0, 0, 1]).tolist() == [[1, 1], [2, 2], [1, 1]]
 

@@ -32,7 +32,7 @@ def test_a_role_follows_the_annotation_and_not_the_name():
     assert docstrings.completed("Title.", {"x": "a row."}) == "Title.\n\nArgs:\n    x: a row."
     assert smoothed(np.ones((0, 2)), alpha=0.5).shape == (0, 2)
     with pytest.raises(
-        ValueError, match=r"alpha has shape \(2,\), against payoffs .* a number, or shape \(3,\)"
+        ValueError, match=r"alpha has shape \(2,\), which does not fit payoffs .* a number, or shape \(3,\)"
     ):
         smoothed([4, 8, 16], alpha=[0.5, 0.5])
 

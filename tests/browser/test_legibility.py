@@ -11,6 +11,9 @@ from returnscan.workbook.context import places
 
 BUILD = places.build()
 STEMS = [source.stem for source in parameters.notebooks()]
+# These draw a schedule, and hold no data.
+DIAGRAMS = {"start_doubling", "operator_tree", "operator_schedules", "family_window"}
+OF_ERRORS = ("verification_", "precision_errors")
 # Each element that hides some of its contents, and the cue that it shows.
 TOO_WIDE = """() => [...document.querySelectorAll("main *")]
     .filter(x => x.checkVisibility() && getComputedStyle(x).overflowX != "visible" && x.tagName != "IMG")
@@ -40,6 +43,10 @@ def test_every_figure_fits_a_paper_with_text_of_seven_points(stem, folder, inche
         assert 100 * min(map(float, sizes)) >= 7, name
         assert (BUILD / folder / f"{name}.pdf").stat().st_size
         assert not re.search("this machine|not recorded|commit ", drawing), name
+        assert name in DIAGRAMS or len(pd.read_csv(BUILD / folder / f"{name}.csv")), name
+        if name.startswith(OF_ERRORS):
+            small_print = " ".join(re.findall(r"<!-- (.*?) -->", drawing))
+            assert re.search(r"relative to .* float(32|64).* cores?", small_print), name
         caption = (BUILD / folder / f"{name}.txt").read_text()
         if re.search(r"profile, .*commit", caption):
             assert "float32" in caption, f"{name} names no workload"

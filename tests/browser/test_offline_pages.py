@@ -30,7 +30,10 @@ def test_a_page_is_whole_on_its_own(page, stem, tmp_path):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(address)
-    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert [url for url in requests if not url.startswith("data:") and "/present.css" not in url] == [address]
+    if stem != "index":
+        links = page.locator("a[href]").filter(visible=True).evaluate_all("all => all.map(a => a.href)")
+        assert [link for link in links if not link.startswith((f"{address}#", "https:", "data:"))] == []
 
     assert re.findall(r"\\[a-zA-Z]+|\$[^$]{1,80}\$|[_^]\{", page.evaluate(PROSE)) == []
     assert re.findall(r"Traceback \(most recent|\w+Warning:", page.inner_text("main")) == []
@@ -48,6 +51,8 @@ def test_links_resolve(page, stem):
     links = {urlsplit(link) for link in page.eval_on_selector_all("a[href]", "all => all.map(a => a.href)")}
     local = [link for link in links if link.scheme == "file"]
     assert local
+    assert page.locator(".to-page").filter(visible=False).count() == 0
+    assert page.locator(".unlinked").filter(visible=True).count() == 0
     for link in local:
         target = HTML / unquote(link.path).rsplit("/", 1)[1]
         assert target.as_uri() == f"file://{link.path}" and target.exists()
@@ -62,6 +67,15 @@ def test_the_index_gives_every_notebook_a_thumbnail_and_a_finding(page):
         card = page.locator(f'a[href="{stem}.html"]')
         assert card.locator("img").is_visible(), stem
         assert len(card.locator("p").inner_text().split()) > 5, stem
+
+
+def test_chapters_are_numbered_in_the_order_for_reading(page):
+    page.goto((HTML / "index.html").as_uri())
+    assert page.locator(".card h3 span").all_inner_texts() == list("1234567")
+    page.locator(".card").nth(3).click()
+    assert page.locator("main .kicker").text_content() == "Chapter 4"
+    assert page.locator("h1").inner_text() == "Is yours right?"
+    assert page.locator(".onward a").last.inner_text().startswith("Chapter 5")
 
 
 def test_maths_is_typeset_and_code_folds_away(page):

@@ -11,7 +11,7 @@ import pytest
 from returnscan import workbook as wb
 from returnscan.machine import device
 from returnscan.workbook import curves
-from returnscan.workbook.context import places
+from returnscan.workbook.context import places, shell
 from returnscan.workbook.timing import timing_file
 
 
@@ -83,6 +83,15 @@ def test_a_picture_names_the_machine_and_the_version_and_its_caption_file_the_re
     assert (folder / "other.csv").read_text().split() == ["x", "1"]
 
 
+def test_a_live_kernel_says_how_to_get_the_files(shown, monkeypatch):
+    remarks = []
+    monkeypatch.setattr(shell, "is_live", lambda: True)
+    monkeypatch.setattr(shell, "remark", remarks.append)
+    wb.show(draw, "level", alt="A line.")
+    assert "`make figures`" in remarks[0] and "build/figures/level.pdf" in remarks[0]
+    assert not (places.build() / "figures").exists()
+
+
 @pytest.mark.parametrize("slider", [{"height": [2]}, {"level": [1, 3]}, {"level": [2], "other": [2]}])
 def test_a_slider_that_does_not_fit_the_function_is_refused(shown, slider):
     with pytest.raises(ValueError, match="one argument of the drawing function"):
@@ -115,6 +124,14 @@ def test_each_piece_of_hardware_is_drawn_once(home):
         "d.json",
         "f.json",
     ]
+
+
+def test_of_two_runs_on_one_configuration_the_newer_is_drawn(home):
+    columns, rows = ["T", "B", "steps", "method", "seconds"], [[8, 1, 8, "auto", 1.0]]
+    for name, day in {"a": "2026-01-01", "b": "2026-03-01", "c": "2026-02-01"}.items():
+        table = timing_file.Table("gae", "quick", {}, {}, None, columns, rows, measured_at=day)
+        timing_file.write(home / f"data/timings/{name}.json", device.Configuration("gpu", "Card"), [table])
+    assert curves.real_devices(curves.load("gae"))["file"].tolist() == ["b.json"]
 
 
 def test_every_known_contender_has_a_marker_of_its_own():

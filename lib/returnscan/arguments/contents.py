@@ -40,7 +40,9 @@ def as_array(name: str, value: Any) -> Any:
             raise TypeError(f"{name} cannot be read as an array; for tensors use returnscan.torch") from error
         if array.dtype.kind in "OSUMm":
             are_labels = array.ndim and array.size and isinstance(array.flat[0], str)
-            hint = "; np.unique(labels, return_inverse=True)[1] numbers text labels" if are_labels else ""
+            hint = (
+                ". To number text labels, use np.unique(labels, return_inverse=True)[1]" if are_labels else ""
+            )
             raise TypeError(f"{name} must be an array or list of numbers, got {value!r:.60}{hint}")
         value = array
     if getattr(value.dtype, "kind", "c") == "c":

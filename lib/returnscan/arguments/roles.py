@@ -72,17 +72,19 @@ Rewards: TypeAlias = Annotated[
 Values: TypeAlias = Annotated[
     ArrayLike,
     ArrayRole(shapes.values, sets_precision=True),
-    "V(s[t]). `[T, ...]` beside `next_values` or `last_value`, or `[T+1, ...]` with neither. Without "
-    "`next_values`, a step's next value is that of the next unmasked row; `truncated` then needs a `mask`, "
-    "and such a step reads `values[t+1]` even if that row is masked.",
+    "V(s[t]). It has T rows if you pass `next_values` or `last_value`, and T+1 rows otherwise. Without "
+    "`next_values`, a step's next value is the value on the next unmasked row. `truncated` then needs a "
+    "`mask`, and a truncated step reads `values[t+1]` even if that row is masked.",
 ]
 NextValues: TypeAlias = Annotated[
-    PerStep, "`[T, ...]`, V of the state that step t led to, before any reset. Not read where terminated."
+    PerStep,
+    "`[T, ...]`, V of the state that step t led to, before any reset. It is not read on a terminated step.",
 ]
 LastValue: TypeAlias = Annotated[
     ArrayLike,
     ArrayRole(shapes.last_value, sets_precision=True),
-    "V of the state after the last unmasked row: a number, or one row `[...]`. Not beside `next_values`.",
+    "V of the state after the last unmasked row: a number, or one row `[...]`. Pass either this or "
+    "`next_values`.",
 ]
 QValues: TypeAlias = Annotated[PerStep, "`[T, ...]`, Q(s[t], a[t])."]
 LogRatios: TypeAlias = Annotated[
@@ -99,12 +101,13 @@ Gamma: TypeAlias = Annotated[
 Lam: TypeAlias = Annotated[ArrayLike, _within(0, 1), "the trace's decay, in [0, 1], shaped like `gamma`."]
 Terminated: TypeAlias = Annotated[
     Flags,
-    "step t ended its episode for good: nothing is bootstrapped. Like every flag it is `[T, ...]`, where "
+    "true if step t ended its episode for good, with no bootstrap. Like every flag it is `[T, ...]`, where "
     "any axis but time may be 1, and non-zero is true.",
 ]
 Truncated: TypeAlias = Annotated[
     Flags,
-    "step t ended its episode early, and bootstraps. Both flags together mean terminated.",
+    "true if the episode was cut short at step t, which then bootstraps. A step with both flags counts as "
+    "terminated.",
 ]
 SegmentIds: TypeAlias = Annotated[
     ArrayLike,
@@ -115,12 +118,13 @@ SegmentIds: TypeAlias = Annotated[
 Mask: TypeAlias = Annotated[
     ArrayLike,
     ArrayRole(shapes.whole_in_time, bool, warn_of_probabilities, check_among_others=warn_of_hidden_ends),
-    "false where a row is not there, such as padding or a tool's token: it is skipped, and gives 0.",
+    "false on a row to skip, such as padding or a tool's token. The result on that row is 0.",
 ]
 Axis: TypeAlias = Annotated[
     int,
     SettingRole(settings.integer),
-    "the time axis, negative allowed. The others are independent. A 1-D array is a tape of episodes.",
+    "the time axis, which may be negative. The other axes are independent. A 1-D array holds episodes laid "
+    "end to end.",
 ]
 Method: TypeAlias = Annotated[
     str,

@@ -29,10 +29,9 @@ class Layout(NamedTuple):
         against = f"{self.lead} of shape {self.shape}"
         if self.axis is not None:
             against += f" with time on axis {self.axis}"
-        remedy = f"pass {remedy}"
-        if likely := self._other_than_reshaping(name, tuple(x.shape)):
-            remedy = f"{likely}. Otherwise {remedy}"
-        raise ValueError(f"{name} has shape {tuple(x.shape)}, against {against}; {remedy}")
+        likely = self._other_than_reshaping(name, tuple(x.shape))
+        remedy = f"{likely}. Otherwise pass {remedy}" if likely else f"Pass {remedy}"
+        raise ValueError(f"{name} has shape {tuple(x.shape)}, which does not fit {against}. {remedy}")
 
     def _other_than_reshaping(self, name: str, shape: Shape) -> str | None:
         """The remedy for a common mistake, after which giving the argument the right shape would be wrong."""
@@ -46,20 +45,20 @@ class Layout(NamedTuple):
 
         one_row = self.shape[: self.axis] + self.shape[self.axis + 1 :]
         if name == "next_values" and shape in (one_row, self.with_rows(1)):
-            return "the value after the last row alone goes in last_value, if this function takes one"
+            return "If it is only the value after the last row, pass it as last_value where that is accepted"
         for axis, rows in enumerate(self.shape):
             if may_be_longer and rows > 1 and shape == self._replace(axis=axis).with_rows(rows + 1):
-                return f"if time is on axis {axis}, pass axis={axis}"
+                return f"If time is on axis {axis}, pass axis={axis}"
         for wanted in fitting:
             if sorted(shape) == sorted(wanted) and 1 not in shape:
-                return f"if its axes are in another order, transpose it to shape {wanted}"
+                return f"If its axes are in another order, transpose it to shape {wanted}"
 
         # Only values may have an axis of agents that the rewards lack. In other arrays it may be of actions.
         own = self.shape + (1,) * (len(shape) - rank) if is_values and rank > 1 else self.shape
         if len(shape) == len(own) and any(shape[self.axis] == wanted[self.axis] for wanted in fitting):
             wider = (*shape[: self.axis], length, *shape[self.axis + 1 :])
             if wider != own and broadcasts(own, wider):
-                return f"if several agents share {self.lead}, broadcast it from shape {own} to {wider}"
+                return f"If several agents share {self.lead}, broadcast it from shape {own} to {wider}"
         return None
 
 
@@ -153,21 +152,24 @@ def values(name: str, x: Array, layout: Layout) -> Array:
             layout.refuse(name, x, f"shape {shape}, since {beside[0]} is given")
     elif "time_axis_name" in given:
         raise ValueError(
-            f"last_value is missing. Pass it whole to every device, beside values of shape {shape}; "
+            f"last_value is missing. Pass it whole to every device, together with values of shape {shape}. "
             "T+1 values cannot be split with time_axis_name"
         )
     elif x.shape != longer:
         remedy = (
-            f"values of shape {shape} with last_value, the value after the last row (0 if all episodes have "
-            f"ended); or T+1 values, of shape {longer}; or values and next_values, both of shape {shape}"
+            f"values of shape {shape} with last_value, which is 0 if all episodes have ended. You can "
+            f"instead pass T+1 values, of shape {longer}, or values and next_values, both of shape {shape}"
         )
         if "mask" in given:
             remedy += ". Do not make next_values by shifting values, which would read the masked rows"
+        if x.shape == shape:
+            raise ValueError(f"values does not include the value after the last row. Pass {remedy}")
         layout.refuse(name, x, remedy)
     if "truncated" in given and not given & {"next_values", "mask"}:
         raise ValueError(
-            "truncated with last_value or T+1 values would bootstrap from values[t+1], which under same-step "
-            "autoreset belongs to the next episode: pass T values and next_values, the values before any "
-            "reset. Under next-step autoreset, pass the mask that hides the dummy rows"
+            "A truncated step needs the value of the state in which its episode stopped, but values[t+1] may "
+            "belong to the next episode. If your environment resets on the same step, pass T values and "
+            "next_values, the values before any reset. If it resets on the next step, as Gymnasium's vector "
+            "environments do by default, pass the mask that hides the dummy rows"
         )
     return x

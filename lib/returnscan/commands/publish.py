@@ -40,7 +40,10 @@ def run(args: argparse.Namespace) -> int:
         if local := next((str(p) for p in (root, Path.home()) if f"{p}/" in text), None):
             raise ValueError(f"{path.stem} shows the local path {local}; print a file's name instead")
     stems = pages.in_reading_order(stems)
-    rows = [f"| [{pages.title(executed[s])}]({s}.ipynb) | {pages.finding(executed[s])} |\n" for s in stems]
+    rows = [
+        f"| {pages.place(s)}: [{pages.title(executed[s])}]({s}.ipynb) | {pages.finding(executed[s])} |\n"
+        for s in stems
+    ]
     copies[docs / "notebooks" / "README.md"] = _CONTENTS + "".join(rows)
 
     for path, text in copies.items():
@@ -54,7 +57,8 @@ def run(args: argparse.Namespace) -> int:
 _FIGURE = re.compile(r"""[("](?:docs/)?figures/([\w-]+\.(?:png|svg|pdf))""")
 _CONTENTS = """# Executed notebooks
 
-`make publish` writes these copies; edit the ones in [notebooks/](../../notebooks).
+These copies hold the results of a run, so you can read them without running anything. `make publish` writes
+them from the originals in [notebooks/](../../notebooks).
 
 | notebook | finding |
 | --- | --- |

@@ -57,7 +57,8 @@ def discounted_return(
     if last_value is not None:
         if truncated is not None:
             raise ValueError(
-                "last_value gives no value to bootstrap from where truncated; pass next_values in its place"
+                "A truncated step needs a value to bootstrap from, but last_value gives one only for the "
+                "last row. Pass next_values in its place"
             )
         next_values = last_value  # Every other episode terminates, and reads none.
     episodes = Episodes.as_given(

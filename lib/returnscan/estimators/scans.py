@@ -140,7 +140,7 @@ def _flags_for(leaves: list[Array], name: str, value: ArrayLike, given_axis: int
             or not shapes.broadcasts(flags.shape[: leaf.ndim], leaf.shape[: flags.ndim])
         ):
             raise ValueError(
-                f"{name} has shape {flags.shape}, against elements of shape {leaf.shape} with "
-                f"axis={given_axis}; pass the elements' leading axes, where any axis but time may be 1"
+                f"{name} has shape {flags.shape}, which does not fit elements of shape {leaf.shape} with "
+                f"axis={given_axis}. Pass the elements' leading axes, where any axis but time may be 1"
             )
     return flags

@@ -51,6 +51,7 @@ def figures(plan: dict[Path, dict[str, Any]], run: places.Run, *, force: bool = 
     if done := executed():
         files.write_whole(build / "html" / "index.html", pages.index(done))
         files.write_whole(build / "html" / "workbook.html", pages.book(done))
+        files.write_whole(build / "html" / "present.css", pages.present(done))
         print(f"Open {os.path.relpath(build / 'html' / 'index.html')}")
     return failed
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 from nbconvert import HTMLExporter
@@ -48,6 +49,22 @@ def book(notebooks: dict[str, NotebookNode]) -> str:
     return _render("book.jinja", parts=parts, terms=glossary.terms(*notebooks.values()))
 
 
+def present(stems: Iterable[str]) -> str:
+    """The style sheet that lies beside the pages, and shows their links to these ones and to the index.
+
+    A page hides those links by default, so one that is sent without its folder has none that lead nowhere.
+    """
+    links = [f'a.to-page[href^="{quote(stem)}.html"]' for stem in ("index", *stems)]
+    return "".join(
+        f"{link} {{ display: inline; }}\n{link} + .unlinked {{ display: none; }}\n" for link in links
+    )
+
+
+def place(stem: str) -> str:
+    """Where a notebook stands in the workbook, whatever number its file has."""
+    return f"Chapter {CHAPTERS.index(stem) + 1}" if stem in CHAPTERS else "Appendix"
+
+
 def in_reading_order(stems: Iterable[str]) -> list[str]:
     """The chapters, and then the appendices."""
     return sorted(stems, key=lambda stem: CHAPTERS.index(stem) if stem in CHAPTERS else len(CHAPTERS))
@@ -73,7 +90,7 @@ def _part(notebook: NotebookNode, stem: str | None, renderer: Renderer) -> dict[
 def _render(template: str, **names: Any) -> str:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True)
     templates.filters |= {"prose": Renderer().to_html, "title": title, "finding": finding}
-    templates.filters["outputs"] = outputs
+    templates.filters |= {"outputs": outputs, "place": place}
     templates.globals |= {"chapters": CHAPTERS, "code_style": _CODE_STYLE}
     return templates.get_template(template).render(names)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from latex2mathml.converter import convert
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
@@ -41,10 +42,12 @@ class Renderer(IPythonRenderer):
             return super().link(text, url, title)
         if path and not (path.endswith(".ipynb") and Path(path).stem in self.pages):
             return text  # a file of the repository, which does not travel with the page
-        stem = Path(path).stem or self.part
-        in_book = f"#{stem}-{anchor}" if anchor else f"#{stem}"
-        url = in_book if self.part else f"{stem}.html{mark}{anchor}"
-        return super().link(text, url, title)
+        stem = Path(path).stem or self.part or ""
+        if self.part:
+            return super().link(text, f"#{stem}-{anchor}" if anchor else f"#{stem}", title)
+        # One of these two is shown: see `pages.present`.
+        address = html.escape(f"{quote(stem)}.html{mark}{anchor}")
+        return f'<a class="to-page" href="{address}">{text}</a><span class="unlinked">{text}</span>'
 
     def to_html(self, source: str, attachments: Any = None) -> str:
         self.attachments = attachments or {}

@@ -126,7 +126,7 @@ def verify(recurrence: Recurrence) -> Finding:
         largest = number(max(worst.max(axis=None), 1e-16), 1)
         text = (
             f"All {len(worst)} methods match the loop in float64, in values and gradients, on "
-            f"{_rows(recurrence.lengths)}. The largest error is {largest} of the largest value."
+            f"{_rows(recurrence.lengths)}. The largest relative error is {largest}."
         )
     if tied := [f"`{name}`" for name in checks["tied_input"].unique() if name]:
         text += (
@@ -153,7 +153,7 @@ def follow_nan(recurrence: Recurrence) -> Finding:
     checks = map(recurrence.follow_nan, recurrence.lengths)
     crosses, is_by_factor, never_cut = next((one for one in checks if one.crosses), ({}, False, ()))
     if not crosses:
-        text = "No NaN was followed, since that needs rows of floats and a row that drops the carry."
+        text = "The NaN test did not run, since it needs rows of floats and a row that drops the carry."
     elif crosses[LOOP] and is_by_factor:
         text = (
             "**A NaN crosses from one episode into another**, because the loop multiplies its carry by 0 "
@@ -232,7 +232,7 @@ def _shown(standings: pd.DataFrame, loops: dict[str, Any]) -> pd.DataFrame:
     columns = {
         "your loop (µs)": (standings["seconds"] * 1e6).map("{:,.0f}".format),
         "fastest method": standings["rival"],
-        "its speed against the loop": standings["speedup"].map("{:.2f} times".format),
+        "its speed-up": standings["speedup"].map("{:.2f}".format),
         "faster": [
             "your loop" if x in loops else "the scan" if x else "within the noise"
             for x in standings["leader"]
@@ -249,7 +249,7 @@ def _on_speed(job: str, standings: pd.DataFrame, loops: dict[str, Any]) -> str:
     clauses = []
 
     def by(ratios: pd.Series) -> str:
-        return f"by {'up to ' if len(ratios) > 1 else ''}{ratios.max():.1f} times"
+        return f"by a factor of {'up to ' if len(ratios) > 1 else ''}{ratios.max():.1f}"
 
     if len(lost):
         clauses.append(f"**your loop is faster** on {_rows(lost.index)}, {by(1 / lost['speedup'])}")
@@ -258,7 +258,9 @@ def _on_speed(job: str, standings: pd.DataFrame, loops: dict[str, Any]) -> str:
         clauses.append(f"the scan is faster on {_rows(won.index)}, {by(won['speedup'])} with `{best.rival}`")
     if len(tied := standings[standings["leader"] == ""]):
         clauses.append(f"neither is clearly faster on {_rows(tied.index)}")
-    return f"{'For the values alone' if job == speed.VALUES else 'With the gradient'}, {'; '.join(clauses)}."
+    first, *others = clauses
+    lead = "For the values alone" if job == speed.VALUES else "With the gradient"
+    return " ".join([f"{lead}, {first}.", *(f"{clause[0].upper()}{clause[1:]}." for clause in others)])
 
 
 def conclude(

@@ -44,9 +44,9 @@ def show(
 ) -> None:
     """Display and close a matplotlib figure or seaborn grid, with alt text and a Markdown caption.
 
-    Except in a live kernel it is also written to build/figures/`name`.png, .svg and .pdf, so `name` must be
-    unique in the workbook. `figure` may be a function that draws it. That is called again for the width of a
-    column, into build/figures/column, and a page shows that version on a phone.
+    A headless run also writes it to build/figures/`name`.png, .svg and .pdf, so `name` must be unique in the
+    workbook. A live kernel says how to get those files. `figure` may be a function that draws it. That is
+    called again for the width of a column, into build/figures/column, and a phone is shown that version.
 
     `timings` is the table or tables of timings that are drawn, and `data` any other table. They are written
     to `name`.csv. One line under the picture names the hardware and the library's version, or, without
@@ -92,6 +92,11 @@ def show(
     display({"image/png": picture, "text/plain": alt}, metadata=about, raw=True)
     if caption := " ".join(filter(None, [caption.strip(), workload if runs else ""])):
         shell.markdown(caption, "caption")
+    if not is_written:
+        shell.remark(
+            "To get this figure's files, save the notebook and run `make figures` or `returnscan figures`. "
+            f"That writes `build/figures/{name}.pdf`, and its other formats beside it."
+        )
 
 
 def _slider(draw: Any, slider: Mapping[str, Sequence[Any]] | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from returnscan.workbook import paper
 PALETTE = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"]
 PALETTE += ["#882255", "#999933", "#332288", "#44AA99"]
 COLOURS = dict(zip(("serial", "associative", "chunked", "native", "rlax"), PALETTE[:5], strict=True))
-COLOURS |= dict(zip(("numpy", "torchrl", "numba", "torch", "lax.scan"), PALETTE[5:], strict=True))
+COLOURS |= dict(zip(("numpy", "torchrl", "numba", "lax.scan", "torch"), PALETTE[5:], strict=True))
 COLOURS |= {"auto": "#000000", "loop": "#888888", "reference": "#6b6b6b", "elementwise": "#aaaaaa"}
 MATPLOTLIB_STYLE: dict[Any, Any] = {
     "axes.grid": True,

@@ -64,7 +64,7 @@ def of_coefficients(name: str, parts: dict[str, Any]) -> list[Block]:
         return [f"`{name}` never changes."]
     if "next" in parts:
         return [
-            f"`{name}` does not read itself, so it needs no scan:",
+            f"The next value of `{name}` does not depend on its current value, so it needs no scan:",
             [(sympy.Symbol(f"{name}'"), parts["next"])],
         ]
     blocks: list[Block] = [
@@ -133,9 +133,9 @@ def proof(recurrence: Recurrence, examinations: Sequence[Examination]) -> list[B
             steps.append((sympy.Symbol(f"{entry}_{{1(23)}}"), _renumbered(formula, formulas, "1", "23")))
             if entry in common and sympy.count_ops(form := _readable(common[entry], order)) <= _LONGEST_FORM:
                 steps.append((sympy.Symbol(f"{entry}123"), form))
-        lead = "These are the two bracketings of three rows"
+        lead = "The subscripts (12)3 and 1(23) mark the two ways to bracket three rows"
         if len(steps) > 2 * len(formulas):
-            lead += ", and the form, marked 123, that both expand to"
+            lead += ". Both expand to the form marked 123"
             if found.cases > 1:
                 lead += " where no row is cut" if recurrence.is_affine else " in the first of those cases"
             if any(
@@ -183,13 +183,13 @@ def _symbols(family: Family, subscript: Any) -> dict[str, Any]:
 
 def _rule(family: Family) -> str:
     if family.kind == "soft":
-        return "A shift passes inside a soft maximum, and two soft maxima merge."
+        return "A shift can be moved inside a soft maximum, and two nested soft maxima merge into one."
     if family.kind == "median":
-        return "A map that only rises or only falls passes inside a median, and two medians merge."
+        return "A monotonic map can be moved inside a median, and two nested medians merge into one."
     if family.kind == "clipped":
-        passing = r"A factor $a \ge 0$ and a term pass" if "a" in family.entries else "A term passes"
-        return f"{passing} inside a maximum or a minimum, and the bounds merge."
-    return "Multiply out the brackets."
+        passing = r"A factor $a \ge 0$ and an added term" if "a" in family.entries else "An added term"
+        return f"{passing} can be moved inside a maximum or a minimum, and the bounds then merge."
+    return "We substitute one map into the other, and multiply out."
 
 
 def _operators(recurrence: Recurrence) -> list[Operator]:
@@ -266,6 +266,8 @@ def _stage_elements(recurrence: Recurrence, stage: Stage) -> list[Block]:
     if stage.assumptions:
         assumed = " and ".join(f"`{line}`" for line in stage.assumptions)
         blocks.append(f"This form assumes {assumed}. That holds on every row of the example.")
+    if stage.needs_finite_numbers:
+        blocks.append("The derivation assumes that the carry and the elements are finite.")
     return blocks
 
 

@@ -13,6 +13,7 @@ from returnscan.machine.device import hardware
 from returnscan.scan.operator import Tree
 from returnscan.workbook import checks, paper
 from returnscan.workbook.drawing import figures
+from returnscan.workbook.drawing.prose import listed
 from returnscan.workbook.study.comparison import (
     Functions,
     named_leaves,
@@ -76,10 +77,10 @@ def timing_curves(
     samples = benchmark(name, race, cells, repeats, contenders=list(contenders), **settings)
 
     types = {str(x.dtype) for x in jax.tree.leaves(jax.device_put(example(min(lengths))))}
-    workload = f"{name}, on arguments of {', '.join(sorted(types))}."
+    workload = f"The inputs are of type {listed(sorted(types))}."
     caption = (
-        f"Medians of compiled calls on {hardware()}, in bands that hold the middle 80% of the samples. "
-        f"The dashed line is `{baseline}`."
+        f"Lines are the median times of compiled calls, and bands hold the middle 80% of the samples. The "
+        f"dashed line is `{baseline}`. The times were measured on {hardware()}."
     )
     alt = f"Time, and speed against {baseline}, by the number of rows, for {', '.join(contenders)}."
     drawing = partial(draw, samples, list(contenders))
@@ -112,7 +113,7 @@ def draw(samples: pd.DataFrame, order: list[str]) -> Any:
     drawn = statistics.speedup(samples, order[0], ["length", "computes"])
     drawn = drawn.assign(microseconds=drawn["seconds"] * 1e6)
     drawn = drawn.sort_values("method", key=lambda names: names.map(order.index), kind="stable")
-    labels = {"microseconds": "time for one call (µs)", "speedup": f"speed over {order[0]}"}
+    labels = {"microseconds": "time for one call (µs)", "speedup": f"speed-up over {order[0]}"}
     jobs = [job for job in ("", VALUES, GRADIENT) if (drawn["computes"] == job).any()]
     if len(jobs) == 1:
         figure, axes = paper.subplots(1, 2, height=2.8 if paper.in_column() else 3.4, sharex=True)

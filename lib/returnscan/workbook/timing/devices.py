@@ -12,7 +12,7 @@ CELLS = {"accumulated_return": ["episodes", "max_length", "steps"], "gae": ["T",
 
 
 def load(name: str) -> pd.DataFrame:
-    """One grid from every stored device, each CPU's strongest configuration first.
+    """One grid from every stored device, each CPU's strongest configuration and newest run first.
 
     A table that cannot be drawn is named and left out.
     """
@@ -28,7 +28,7 @@ def load(name: str) -> pd.DataFrame:
     if table.empty:
         raise ValueError(f"no device has timings of {name}; run the notebook 04_measurement first")
     width = table["isa"].map({"avx512": 0, "avx2": 1, "portable": 2})
-    order = table.assign(width=width, fewer=-table["cores"].astype(float))
+    order = newest_first(table).assign(width=width, fewer=-table["cores"].astype(float))
     order = order.sort_values(["source", "platform", "hardware", "fewer", "width"], kind="stable")
     return table.loc[order.index].astype(dict.fromkeys(CELLS[name], int)).reset_index(drop=True)
 
