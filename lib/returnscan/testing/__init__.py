@@ -66,8 +66,8 @@ def _coverage(found: Audit) -> str:
     masks = "" if "mask" in found.subject.takes else "masked rows, "
     return (
         f"The audit tried {len(lengths)} kinds of rollout, of {rows} rows, with `gamma` from 0.5 to 1. It "
-        f"did not try longer rollouts, {masks}other types of input, or gradients. Faults in collecting a "
-        "rollout, such as storing the observation after a reset as the final one, lie outside it."
+        f"did not try longer rollouts, {masks}other types of input, or gradients. It cannot see faults in "
+        "the code that collects your rollouts."
     )
 
 

@@ -178,8 +178,8 @@ NOTES = {
     "only_reset_rows": "It is right where masked rows come only straight after an episode's end, as under "
     "next-step autoreset, and you must leave those rows out of the loss. It is wrong for padding or a gap "
     "that follows a row with no end flag, since it does not pass over masked rows.",
-    "nan_crosses_episodes": "A NaN crosses into earlier episodes, as it does wherever a sum is cut by "
-    "multiplying by 0.",
+    "nan_crosses_episodes": "A NaN crosses into earlier episodes, because the function ends an episode "
+    "by multiplying by 0.",
     "nan_leaves_masked_rows": "A NaN on a masked row reaches unmasked rows, so padding must be finite.",
     "narrow_type": "It gives {type}, which has only two or three digits. A small fault, or one that shows "
     "only on long episodes, cannot be told from rounding. Compute in float32 to have those checked.",
@@ -217,5 +217,5 @@ def on_whitening(estimator: str, whitenings: Sequence[Whitening | None]) -> list
 def when_unexplained(shown_by: Sequence[str], tried: int) -> str:
     kinds = list(dict.fromkeys(shown_by))
     if len(kinds) > 4:
-        return f"It showed in {len(shown_by)} of the {tried} kinds of rollout that were tried."
-    return f"It showed only with: {'; '.join(kinds)}."
+        return f"The fault appeared in {len(shown_by)} of the {tried} kinds of rollout that were tried."
+    return f"The fault appeared only with {', and with '.join(kinds)}."

@@ -155,7 +155,8 @@ def _notes(runs: list[_Run], workload: str) -> Notes:
     """A figure of several machines names them in its panels or its legend, so the line leaves them out."""
     if not runs:
         return Notes([*filter(None, [workload]), *shell.disturbed.values()], is_warning=bool(shell.disturbed))
-    machines = {run.configuration for run in runs if run.configuration}
+    # Without the word "kernel", the line fits under a figure that is one column wide.
+    machines = {re.sub(r"(AVX\S+) kernel", r"\1", run.configuration) for run in runs if run.configuration}
     versions = sorted({run.library_version for run in runs if run.library_version})
     parts = [*machines] if len(machines) == 1 else []
     parts += [f"returnscan {listed(versions)}"] if versions else []
