@@ -114,7 +114,7 @@ def test_a_cast_to_float32_has_a_remedy(written, only_serial, step):
 
 def test_a_factor_of_zero_is_named_and_a_reached_bound_is_not(written, only_serial):
     mine = recurrence.load(EXAMPLES / "gae.py", [4, 60])
-    assert "multiplies its carry by 0 where it should select" in studies.follow_nan(mine).text
+    assert "multiplies its carry by 0 at an episode's end" in studies.follow_nan(mine).text
     assert "never" not in document.markdown(account.elements(mine))
     crowded = (EXAMPLES / "reach_avoid.py").read_text().replace("normal(-1, 1", "normal(2, 1")
     assert (

@@ -101,7 +101,7 @@ Gamma: TypeAlias = Annotated[
 Lam: TypeAlias = Annotated[ArrayLike, _within(0, 1), "the trace's decay, in [0, 1], shaped like `gamma`."]
 Terminated: TypeAlias = Annotated[
     Flags,
-    "true if step t ended its episode for good, with no bootstrap. Like every flag it is `[T, ...]`, where "
+    "true if step t led to a terminal state, with no bootstrap. Like every flag it is `[T, ...]`, where "
     "any axis but time may be 1, and non-zero is true.",
 ]
 Truncated: TypeAlias = Annotated[

@@ -157,11 +157,13 @@ def values(name: str, x: Array, layout: Layout) -> Array:
         )
     elif x.shape != longer:
         remedy = (
-            f"values of shape {shape} with last_value, which is 0 if all episodes have ended. You can "
-            f"instead pass T+1 values, of shape {longer}, or values and next_values, both of shape {shape}"
+            f"values of shape {shape} with last_value, which is 0 if all episodes have terminated. You "
+            f"can instead pass T+1 values, of shape {longer}, or values and next_values, both of shape {shape}"
         )
         if "mask" in given:
             remedy += ". Do not make next_values by shifting values, which would read the masked rows"
+        if {"mask", "truncated"} <= given:
+            remedy += ". If padding follows a truncated step, pass next_values, or the step reads the padding"
         if x.shape == shape:
             raise ValueError(f"values does not include the value after the last row. Pass {remedy}")
         layout.refuse(name, x, remedy)

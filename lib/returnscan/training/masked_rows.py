@@ -79,7 +79,7 @@ def merge_masked_rows(
         mask: false on the rows to empty. Like every flag it is `[T, ...]`, where any axis but time may be 1.
         next_values: `[T, ...]`, the value of the state that each row led to, masked or not, for the player
             of the unmasked rows.
-        terminated: true where an episode ended for good, masked or not.
+        terminated: true where an episode terminated, masked or not.
         truncated: true where an episode was cut short, masked or not.
         segment_ids: integers that name the episode of every row, masked or not, shaped like a flag.
 

@@ -53,7 +53,7 @@ ROLES = {
     ),
     "terminated": Role(
         "flag",
-        "the episode ended for good",
+        "the episode reached a terminal state",
         "next.terminated > terminated terminateds termination terminations terminal terminals is_terminal "
         "is_terminated",
     ),
@@ -71,7 +71,7 @@ ROLES = {
     "start": Role("flag", "an episode's first row", "is_first episode_start episode_starts"),
     "last": Role("flag", "an episode's final observation, whose reward is void", "is_last"),
     "step_type": Role(None, "dm_env's first, middle or last row of an episode", "step_type"),
-    "discount": Role(None, "0 on a step that ends its episode for good", "discount discounts"),
+    "discount": Role(None, "0 on a step that terminates its episode", "discount discounts"),
     "mask": Role(None, "false on padding", "mask collector.mask > masks"),
 }
 ENDS = ("terminated", "truncated", "done", "last")

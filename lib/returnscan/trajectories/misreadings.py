@@ -27,6 +27,7 @@ def about(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
     if reading.evidence.kind != "each row":
         yield from _boundaries(reading, follows, remedies)
         yield from _first_rewards(reading, follows, remedies)
+        yield from _unmarked_terminations(reading)
 
 
 def _void_rewards(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
@@ -88,6 +89,22 @@ def _boundaries(reading: Interpretation, follows: np.ndarray, remedies: Remedies
         )
     if not any(flag.any() for flag in flags.values()) and (offers := remedies.offer(remedies.other_flags())):
         yield f"no end flag is ever set{offers}"
+
+
+def _unmarked_terminations(reading: Interpretation) -> Iterator[str]:
+    """A doubt about episodes that bootstrap from a `next_value`, although nothing says how they ended."""
+    if "next_value" not in reading.columns or reading.flags.keys() & {"terminated", "done", "discount"}:
+        return
+    episodes = reading.tape.episodes
+    streams = episodes[[role for role in STREAMS if role in episodes]].assign(_=0)
+    final_values = reading.tape.next_values[episodes["start"] + episodes["steps"] - 1]
+    is_doubtful = streams.duplicated(keep="last") & ~episodes["truncated"] & (final_values != 0)
+    if is_doubtful.any():
+        yield (
+            f"no column marks terminations, so {count(int(is_doubtful.sum()), 'finished episode')} "
+            f"bootstrapped from {reading.columns['next_value'].name!r}, which is wrong after a termination; "
+            f"add a column 'terminated', or pass {option('next_value', '')} if every episode terminated"
+        )
 
 
 def _first_rewards(reading: Interpretation, follows: np.ndarray, remedies: Remedies) -> Iterator[str]:

@@ -54,7 +54,7 @@ def _finite(column: pd.Series, numbers: np.ndarray, order: Order, role: str) -> 
 
 
 def _terminated(flags: Flags, layout: Layout) -> np.ndarray:
-    """Which episodes ended for good."""
+    """Which episodes terminated."""
     ended = {role: flag[layout.end_row] | flag[layout.last_row] for role, flag in flags.items()}
     if "discount" in flags:  # It goes with the reward, and is void where that is.
         zero = flags["discount"][layout.last_row if layout.on_arrival else layout.end_row]

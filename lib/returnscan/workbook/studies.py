@@ -141,7 +141,7 @@ def verify(recurrence: Recurrence) -> Finding:
 
 
 def _error(share: float) -> str:
-    return "none" if share == 0 else "another shape or NaN" if share == np.inf else number(share, 1)
+    return "0" if share == 0 else "another shape or NaN" if share == np.inf else number(share, 1)
 
 
 def _rows(lengths: Any) -> str:
@@ -157,14 +157,14 @@ def follow_nan(recurrence: Recurrence) -> Finding:
     elif crosses[LOOP] and is_by_factor:
         text = (
             "**A NaN crosses from one episode into another**, because the loop multiplies its carry by 0 "
-            "where it should select, and `0 * nan` is `nan`. Select the carry before it meets that factor: "
-            "for example, write `jnp.where(done, 0, y)` in place of `(1 - done) * y`."
+            "at an episode's end, and `0 * nan` is `nan`. To stop that, write `jnp.where(done, 0, y)` in "
+            "place of `(1 - done) * y`."
         )
     elif crosses[LOOP]:
         text = (
             "**A NaN crosses from one episode into another**, because the loop drops its carry by "
-            "arithmetic, such as adding an infinity. Select the value at an episode's end with `jnp.where` "
-            "instead."
+            "arithmetic, such as adding an infinity. Use `jnp.where` to replace the carry at an episode's "
+            "end."
         )
     elif any(crosses.values()):
         text = "**A NaN crosses from one episode into another** in the scan, though not in your loop. "
@@ -209,7 +209,7 @@ def race(
     standings = {job: _without_slight_leads(one) for job, one in standings.items() if len(one)}
     if standings:
         diagrams.table(
-            pd.concat({job: _shown(one, loops) for job, one in standings.items()}, names=["computes"])
+            pd.concat({job: _shown(one, loops) for job, one in standings.items()}, names=["what is timed"])
         )
     sentences = [_on_speed(job, one, loops) for job, one in standings.items()]
     if len(drifted := samples[~samples["agrees"]]):
@@ -233,7 +233,7 @@ def _shown(standings: pd.DataFrame, loops: dict[str, Any]) -> pd.DataFrame:
         "your loop (µs)": (standings["seconds"] * 1e6).map("{:,.0f}".format),
         "fastest method": standings["rival"],
         "its speed-up": standings["speedup"].map("{:.2f}".format),
-        "faster": [
+        "which is faster": [
             "your loop" if x in loops else "the scan" if x else "within the noise"
             for x in standings["leader"]
         ],

@@ -7,7 +7,7 @@ batch:
   found_by: '\[T, B\]|\[\d+, \d+\]'
 terminated, truncated:
   means: >-
-    An episode is terminated if it ends for good, so that nothing follows. It is truncated if it is cut short, for
+    An episode is terminated if it reaches a terminal state, so that nothing follows. It is truncated if it is cut short, for
     example by a time limit. The critic's value of the next state then stands in for the rest, which is called
     bootstrapping.
   found_by: '\b([Tt]erminat|[Tt]runcat|[Bb]ootstrap)'

@@ -64,7 +64,7 @@ def of_coefficients(name: str, parts: dict[str, Any]) -> list[Block]:
         return [f"`{name}` never changes."]
     if "next" in parts:
         return [
-            f"The next value of `{name}` does not depend on its current value, so it needs no scan:",
+            f"Each row overwrites `{name}` without reading it, so it needs no scan:",
             [(sympy.Symbol(f"{name}'"), parts["next"])],
         ]
     blocks: list[Block] = [
