@@ -96,6 +96,13 @@ def test_a_forgotten_axis():
     assert rs.gae(rewards, values, **HALVES, axis=1).returns.tolist() == [[0.25, 0.5, 1], [1, 2, 4]]
 
 
+def test_padding_after_a_time_limit():
+    padded = {"rewards": [1, 1, 0], "values": [0, 0, np.nan], "truncated": [0, 1, 0], "mask": [1, 1, 0]}
+    with says("If padding follows a truncated step, pass next_values"):
+        rs.gae(**padded, **HALVES)
+    assert rs.gae(**padded, next_values=[0, 8, np.nan], **HALVES).returns.tolist() == [3.5, 5, 0]
+
+
 def test_one_row_of_next_values():
     zeros = np.zeros((3, 2))
     with says("only the value after the last row, pass it as last_value"):

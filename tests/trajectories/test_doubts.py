@@ -139,7 +139,9 @@ def test_a_single_episode_is_not_suggested_for_totals_flags_or_offsets(tmp_path)
 @pytest.mark.parametrize("marks", [{"episode_start": [1, 0, 1, 0]}, {"episode": [0, 0, 1, 1]}])
 def test_a_next_value_where_no_column_marks_terminations(marks):
     table = pd.DataFrame({"reward": 1, "value": [0, 0, 8, 0], "next_value": [0, 8, 0, 0], **marks})
-    with pytest.warns(UserWarning, match="1 finished episode .* column 'terminated', or pass --next-value ''"):
+    with pytest.warns(
+        UserWarning, match="1 finished episode .* column 'terminated', or pass --next-value ''"
+    ):
         assert add_returns(table, gamma=0.5)["return_to_go"].tolist() == [3.5, 5, 1.5, 1]
     for fixed, options in (table.assign(terminated=[0, 1, 0, 0]), {}), (table, {"next_value": ""}):
         assert doubts(fixed, **options) == ()
