@@ -158,7 +158,8 @@ def values(name: str, x: Array, layout: Layout) -> Array:
     elif x.shape != longer:
         remedy = (
             f"values of shape {shape} with last_value, which is 0 if all episodes have terminated. You "
-            f"can instead pass T+1 values, of shape {longer}, or values and next_values, both of shape {shape}"
+            f"can instead pass T+1 values, of shape {longer}, or values and next_values, both of "
+            f"shape {shape}"
         )
         if "mask" in given:
             remedy += ". Do not make next_values by shifting values, which would read the masked rows"
