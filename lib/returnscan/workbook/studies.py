@@ -157,8 +157,8 @@ def follow_nan(recurrence: Recurrence) -> Finding:
     elif crosses[LOOP] and is_by_factor:
         text = (
             "**A NaN crosses from one episode into another**, because the loop multiplies its carry by 0 "
-            "at an episode's end, and `0 * nan` is `nan`. To stop that, write `jnp.where(done, 0, y)` in "
-            "place of `(1 - done) * y`."
+            "at an episode's end, and `0 * nan` is `nan`. To stop that, look at every part `y` of the carry. "
+            "Replace each product such as `(1 - done) * y` by `jnp.where(done, 0, y)`."
         )
     elif crosses[LOOP]:
         text = (
@@ -234,7 +234,7 @@ def _shown(standings: pd.DataFrame, loops: dict[str, Any]) -> pd.DataFrame:
         "fastest method": standings["rival"],
         "its speed-up": standings["speedup"].map("{:.2f}".format),
         "which is faster": [
-            "your loop" if x in loops else "the scan" if x else "within the noise"
+            "your loop" if x in loops else "returnscan" if x else "within the noise"
             for x in standings["leader"]
         ],
     }
@@ -255,12 +255,14 @@ def _on_speed(job: str, standings: pd.DataFrame, loops: dict[str, Any]) -> str:
         clauses.append(f"**your loop is faster** on {_rows(lost.index)}, {by(1 / lost['speedup'])}")
     if len(won):
         best: Any = won.loc[won["speedup"].idxmax()]
-        clauses.append(f"the scan is faster on {_rows(won.index)}, {by(won['speedup'])} with `{best.rival}`")
+        clauses.append(
+            f"returnscan is faster on {_rows(won.index)}, {by(won['speedup'])} with `{best.rival}`"
+        )
     if len(tied := standings[standings["leader"] == ""]):
         clauses.append(f"neither is clearly faster on {_rows(tied.index)}")
     first, *others = clauses
-    lead = "For the values alone" if job == speed.VALUES else "With the gradient"
-    return " ".join([f"{lead}, {first}.", *(f"{clause[0].upper()}{clause[1:]}." for clause in others)])
+    lead = "Without the gradient" if job == speed.VALUES else "With the gradient"
+    return " ".join([f"{lead}, {first}.", *(f"{clause.replace('neither', 'Neither')}." for clause in others)])
 
 
 def conclude(

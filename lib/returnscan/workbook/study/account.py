@@ -64,7 +64,7 @@ def of_coefficients(name: str, parts: dict[str, Any]) -> list[Block]:
         return [f"`{name}` never changes."]
     if "next" in parts:
         return [
-            f"Each row overwrites `{name}` without reading it, so it needs no scan:",
+            f"The new `{name}` does not depend on the old `{name}`, so it needs no scan:",
             [(sympy.Symbol(f"{name}'"), parts["next"])],
         ]
     blocks: list[Block] = [
@@ -137,7 +137,7 @@ def proof(recurrence: Recurrence, examinations: Sequence[Examination]) -> list[B
         if len(steps) > 2 * len(formulas):
             lead += ". Both expand to the form marked 123"
             if found.cases > 1:
-                lead += " where no row is cut" if recurrence.is_affine else " in the first of those cases"
+                lead += " if no row is cut" if recurrence.is_affine else " in the first of those cases"
             if any(
                 isinstance(x, sympy.Symbol) and x.name in _constants(recurrence)
                 for f in formulas.values()
