@@ -28,7 +28,7 @@ def smoothed(payoffs: Rewards, *, alpha: Factor, done: Terminated | None = None,
 
 def test_a_role_follows_the_annotation_and_not_the_name():
     assert smoothed([4, 8, 16], alpha=0.5, done=[0, 1, 0]).tolist() == [4, 4, 8]
-    assert docstrings.described(smoothed.__doc__)["done"].startswith("step t ended")
+    assert docstrings.described(smoothed.__doc__)["done"].startswith("true if step t led")
     assert docstrings.completed("Title.", {"x": "a row."}) == "Title.\n\nArgs:\n    x: a row."
     assert smoothed(np.ones((0, 2)), alpha=0.5).shape == (0, 2)
     with pytest.raises(

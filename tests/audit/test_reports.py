@@ -229,7 +229,8 @@ def test_a_report_gives_its_verdict_first_and_its_limits_last():
     report = audit(compiled(GAE, EDITS["wrong_decay"]))
     assert report._repr_markdown_().startswith("> FAILED") and not report and audit(loop)
     assert str(report).startswith("FAILED: `mine`") and str(audit(loop)).startswith("PASSED: `mine`")
-    assert "weight 0.32" in report.faults["wrong_decay"].account and "Faults in collecting" in report.coverage
+    assert "weight 0.32" in report.faults["wrong_decay"].account
+    assert "cannot see faults in the code that collects" in report.coverage
 
 
 def test_a_failing_test_prints_the_whole_report(tmp_path):

@@ -27,7 +27,7 @@ def test_a_page_has_maths_contents_links_and_a_footer():
     assert body.count("<math") == 4 and "<mtable" in body and "<em>" not in body and "\\" not in body
     assert "<code>$code$</code>" in body
     assert set(re.findall(r'href="([^"]*)"', body)) == {
-        *("index.html", "#Why-at", "02_b.html#Answer", "02_b.html", "https://example.org/a")
+        *("present.css", "index.html", "#Why-at", "02_b.html#Answer", "02_b.html", "https://example.org/a")
     }
     assert "<script>" not in body and "<b>" not in body and "abc123" in body
 
@@ -63,7 +63,7 @@ def test_each_notebook_follows_the_conventions(source, monkeypatch):
         (cell.source, cell.metadata.get("tags", [])) for cell in committed.cells if cell.cell_type == "code"
     ]
     for text, tags in code:
-        measures = re.search(r"wb\.(stored|benchmark)\(|grid\.(gae|accumulated)\(", text)
+        measures = re.search(r"wb\.(stored|benchmark)\(|grid\.(gae|accumulated)\(|gains\.by_", text)
         assert ("measures" in tags) == bool(measures and "wb.timings_in(" not in text)
     assert any("folded" in tags for _, tags in code)
     for profile in places.PROFILES:

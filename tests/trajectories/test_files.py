@@ -200,7 +200,8 @@ def test_json_episodes_under_keys(save, keys):
 
 def test_an_unrelated_list_leaves_the_fields_beside_it(save):
     record = {"steps": [{"reward": 1, "value": 0}] * 2, "next": {"value": 8, "obs": [[1, 2]]}}
-    assert returns(save(lines(record, record), "a.jsonl")) == [3.5, 5] * 2
+    with pytest.warns(UserWarning, match="no column marks terminations"):
+        assert returns(save(lines(record, record), "a.jsonl")) == [3.5, 5] * 2
 
 
 def test_a_header_of_numbers(save):

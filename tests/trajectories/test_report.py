@@ -29,7 +29,8 @@ def run(monkeypatch):
     plt, display = importlib.import_module("matplotlib.pyplot"), importlib.import_module("IPython.display")
     shown = []
 
-    def show(draw, name, *, alt, caption):
+    def show(draw, name, *, alt, caption, data):
+        assert len(data)
         for ax in (figure := draw()).axes:
             lines, bars = (
                 [line.get_xydata().tolist() for line in ax.lines],

@@ -86,8 +86,9 @@ def test_the_newest_run_leads_and_names_its_version(home):
     runs = curves.newest_first(curves.load("gae")).drop_duplicates("device")
     dates = runs.measured_at.tolist()
     assert dates == sorted(dates, reverse=True) and dates[0] and not dates[-1]
-    [xeon] = runs[runs.processor == "Intel Xeon Ice Lake"].itertuples()
-    assert xeon.provenance.endswith("returnscan 0.1.0, commit d9843ad314")
+    newer, older = runs[runs.processor == "Intel Xeon Ice Lake"].itertuples()
+    assert newer.library_version == "0.3.0"
+    assert older.provenance.endswith("returnscan 0.1.0, commit d9843ad314")
 
 
 def test_each_new_contender_keeps_a_colour_and_a_marker_of_its_own():

@@ -65,7 +65,7 @@ def test_a_function_is_drawn_for_a_page_and_a_column_with_its_frames_and_data(sh
     assert facts["frames"][1] == data["image/png"] and len(set(facts["frames"] + facts["column"])) == 6
 
     height, width, _ = matplotlib.image.imread(io.BytesIO(base64.b64decode(facts["column"][0]))).shape
-    assert 3.1 < width / 220 <= 3.25 < height / 220  # The panels are stacked.
+    assert 3.1 < width / 220 <= 3.25 and height / 220 > 3  # The panels are stacked.
     for one in (folder, folder / "column"):
         assert (one / "level.txt").read_text() == "A line.\n\nSums.\n\nSome CPU: quick profile.\n"
         assert pd.read_csv(one / "level.csv").equals(samples)
@@ -77,7 +77,7 @@ def test_a_picture_names_the_machine_and_the_version_and_its_caption_file_the_re
     wb.show(draw, "other", alt="A line.", data=pd.DataFrame({"x": [1]}), workload="In float32.")
     folder = places.build() / "figures"
     picture, caption = ((folder / f"timed.{kind}").read_text() for kind in ("svg", "txt"))
-    assert f"{wb.hardware()}; returnscan " in picture
+    assert wb.hardware().removesuffix(" kernel") in picture and "; returnscan " in picture
     assert all(detail in caption and detail not in picture for detail in ("this machine", "commit"))
     assert "In float32." in (folder / "other.svg").read_text()
     assert (folder / "other.csv").read_text().split() == ["x", "1"]

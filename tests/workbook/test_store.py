@@ -102,7 +102,7 @@ def test_a_version_1_table_is_kept_whole_but_not_served(home, headless):
 )
 def test_a_committed_file_opens_whole_under_its_own_name(path):
     configuration, tables = timing_file.read(path)
-    assert configuration.slug == path.stem
+    assert configuration.slug == path.stem.partition("_")[0]  # An older run is kept under a suffix.
     assert [t.frame().shape[0] for t in tables] == [
         len(t["rows"]) for t in json.loads(path.read_text())["tables"]
     ]
@@ -137,7 +137,7 @@ def test_a_disturbed_table_is_marked_wherever_it_is_drawn(home, monkeypatch, cap
         wb.show(figure, "figure", alt="Nothing", timings=drawn)
         words = " ".join(" ".join(text.get_text() for text in figure.texts).split())
         assert ("DISTURBED: other work" in words) == marked
-        assert drawn is None or wb.hardware() in words
+        assert drawn is None or wb.hardware().removesuffix(" kernel") in words
     with pytest.raises(ValueError, match="or a list of them"):
         wb.show(plt.figure(), "figure", alt="Nothing", timings=pd.concat([samples, everywhere]))
     capsys.readouterr()
