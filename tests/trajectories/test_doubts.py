@@ -136,14 +136,23 @@ def test_a_single_episode_is_not_suggested_for_totals_flags_or_offsets(tmp_path)
         doubts({"reward": [1, 2]})
 
 
-@pytest.mark.parametrize("marks", [{"episode_start": [1, 0, 1, 0]}, {"episode": [0, 0, 1, 1]}])
-def test_a_next_value_where_no_column_marks_terminations(marks):
+@pytest.mark.parametrize(
+    ("marks", "order"),
+    [
+        ({"episode_start": [1, 0, 1, 0]}, [0, 1, 2, 3]),
+        ({"episode": [0, 0, 1, 1]}, [0, 1, 2, 3]),
+        ({"episode": [0, 0, 1, 1], "step": [0, 1, 0, 1]}, [2, 1, 3, 0]),
+    ],
+)
+def test_a_next_value_where_no_column_marks_terminations(marks, order):
     table = pd.DataFrame({"reward": 1, "value": [0, 0, 8, 0], "next_value": [0, 8, 0, 0], **marks})
-    with pytest.warns(
-        UserWarning, match="1 finished episode .* column 'terminated', or pass --next-value ''"
-    ):
-        assert add_returns(table, gamma=0.5)["return_to_go"].tolist() == [3.5, 5, 1.5, 1]
-    for fixed, options in (table.assign(terminated=[0, 1, 0, 0]), {}), (table, {"next_value": ""}):
-        assert doubts(fixed, **options) == ()
-        assert add_returns(fixed, gamma=0.5, **options)["return_to_go"].tolist() == [1.5, 1, 1.5, 1]
-    assert doubts(table.assign(truncated=[0, 1, 0, 0])) == doubts(table.assign(next_value=[0, 0, 0, 8])) == ()
+
+    def returns(table):
+        return add_returns(table.iloc[order], gamma=0.5)["return_to_go"].sort_index().tolist()
+
+    with pytest.warns(UserWarning, match="1 finished episode .* add a column 'terminated'"):
+        assert returns(table) == [3.5, 5, 1.5, 1]
+    fixed = table.assign(terminated=[0, 1, 0, 0])
+    assert returns(fixed) == [1.5, 1, 1.5, 1] and doubts(fixed.iloc[order]) == ()
+    assert doubts(table.assign(truncated=[0, 1, 0, 0])) == ()
+    assert doubts(table.assign(next_value=[0, 0, 0, 8])) == ()

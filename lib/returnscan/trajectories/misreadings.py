@@ -98,12 +98,13 @@ def _unmarked_terminations(reading: Interpretation) -> Iterator[str]:
     episodes = reading.tape.episodes
     streams = episodes[[role for role in STREAMS if role in episodes]].assign(_=0)
     final_values = reading.tape.next_values[episodes["start"] + episodes["steps"] - 1]
-    is_doubtful = streams.duplicated(keep="last") & ~episodes["truncated"] & (final_values != 0)
+    is_finished = streams.duplicated(keep="last") | ~episodes["unfinished"]
+    is_doubtful = is_finished & ~episodes["truncated"] & (final_values != 0)
     if is_doubtful.any():
         yield (
             f"no column marks terminations, so {count(int(is_doubtful.sum()), 'finished episode')} "
-            f"bootstrapped from {reading.columns['next_value'].name!r}, which is wrong after a termination; "
-            f"add a column 'terminated', or pass {option('next_value', '')} if every episode terminated"
+            "bootstrapped from a next value, which is wrong after a termination; add a column 'terminated' "
+            "that is true on each step that reached a terminal state"
         )
 
 
