@@ -14,7 +14,8 @@ from returnscan.trajectories.wording import count, option
 
 def about(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
     episodes = reading.tape.episodes
-    follows = episodes[[role for role in STREAMS if role in episodes]].assign(_=0).duplicated().to_numpy()
+    streams = episodes[[role for role in STREAMS if role in episodes]].assign(_=0)
+    follows, is_followed = streams.duplicated().to_numpy(), streams.duplicated(keep="last").to_numpy()
     for gap in reading.gaps:  # A column called "agent" may hold a position, and so scatter an episode.
         names = {
             role: repr(reading.columns[role].name) for role in ("agent", "env") if role in reading.columns
@@ -27,7 +28,7 @@ def about(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
     if reading.evidence.kind != "each row":
         yield from _boundaries(reading, follows, remedies)
         yield from _first_rewards(reading, follows, remedies)
-        yield from _unmarked_terminations(reading)
+        yield from _unmarked_terminations(reading, is_followed)
 
 
 def _void_rewards(reading: Interpretation, remedies: Remedies) -> Iterator[str]:
@@ -91,14 +92,13 @@ def _boundaries(reading: Interpretation, follows: np.ndarray, remedies: Remedies
         yield f"no end flag is ever set{offers}"
 
 
-def _unmarked_terminations(reading: Interpretation) -> Iterator[str]:
+def _unmarked_terminations(reading: Interpretation, is_followed: np.ndarray) -> Iterator[str]:
     """A doubt about episodes that bootstrap from a `next_value`, although nothing says how they ended."""
     if "next_value" not in reading.columns or reading.flags.keys() & {"terminated", "done", "discount"}:
         return
     episodes = reading.tape.episodes
-    streams = episodes[[role for role in STREAMS if role in episodes]].assign(_=0)
     final_values = reading.tape.next_values[episodes["start"] + episodes["steps"] - 1]
-    is_finished = streams.duplicated(keep="last") | ~episodes["unfinished"]
+    is_finished = ~episodes["unfinished"] | is_followed
     is_doubtful = is_finished & ~episodes["truncated"] & (final_values != 0)
     if is_doubtful.any():
         yield (
