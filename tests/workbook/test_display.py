@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 
 import matplotlib.image
 import numpy as np
@@ -77,7 +78,7 @@ def test_a_picture_names_the_machine_and_the_version_and_its_caption_file_the_re
     wb.show(draw, "other", alt="A line.", data=pd.DataFrame({"x": [1]}), workload="In float32.")
     folder = places.build() / "figures"
     picture, caption = ((folder / f"timed.{kind}").read_text() for kind in ("svg", "txt"))
-    assert wb.hardware().removesuffix(" kernel") in picture and "; returnscan " in picture
+    assert re.sub(r"(AVX\S+) kernel", r"\1", wb.hardware()) + "; returnscan " in picture
     assert all(detail in caption and detail not in picture for detail in ("this machine", "commit"))
     assert "In float32." in (folder / "other.svg").read_text()
     assert (folder / "other.csv").read_text().split() == ["x", "1"]
